@@ -1,0 +1,28 @@
+// Package need lets a test depend on something outside Go: it skips where that
+// is absent, and fails instead when CI=true.
+package need
+
+import (
+	"os"
+	"os/exec"
+	"testing"
+)
+
+// Missing ends the test for want of what the reason names.
+func Missing(t testing.TB, reason string) {
+	t.Helper()
+	if os.Getenv("CI") == "true" {
+		t.Fatal(reason)
+	}
+	t.Skip(reason)
+}
+
+// Program returns the path of a program on PATH.
+func Program(t testing.TB, name string) string {
+	t.Helper()
+	path, err := exec.LookPath(name)
+	if err != nil {
+		Missing(t, "needs "+name+" on PATH")
+	}
+	return path
+}
