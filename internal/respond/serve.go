@@ -1,0 +1,79 @@
+package respond
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"net/http"
+	"strings"
+	"time"
+)
+
+// Endless in place of a deadline means none.
+const Endless time.Duration = math.MinInt64
+
+// A read that times out cancels the request's context, with no cause. The read
+// deadline trails the context's by this much, so that the cause is the deadline.
+const readLag = 20 * time.Millisecond
+
+// CheckDeadline refuses what is neither positive nor Endless.
+func CheckDeadline(d time.Duration) error {
+	if d <= 0 && d != Endless {
+		return fmt.Errorf("the deadline is %v: give a positive one, or ctx.Stream for a route without an end", d)
+	}
+	return nil
+}
+
+// Serve calls h with the context c, ended after d. If h returns unanswered once
+// the context has ended, the answer is 504 for the deadline and otherwise 503.
+func (w *Writer) Serve(c context.Context, d time.Duration, h http.Handler, r *http.Request) {
+	var end time.Time
+	if d != Endless {
+		var cancel context.CancelFunc
+		c, cancel = context.WithTimeout(c, d)
+		defer cancel()
+		end, _ = c.Deadline()
+		w.deadline = end
+		if r.ContentLength != 0 {
+			_ = http.NewResponseController(w.ResponseWriter).SetReadDeadline(end.Add(readLag))
+			defer w.retireIfSpoiled(r)
+		}
+	}
+	inner := r.WithContext(c)
+	defer func() {
+		// The server removes uploaded files only for the request that it made.
+		if inner.MultipartForm != nil && inner.MultipartForm != r.MultipartForm {
+			_ = inner.MultipartForm.RemoveAll()
+		}
+	}()
+
+	h.ServeHTTP(w, inner)
+
+	switch {
+	case w.answered:
+	case errors.Is(c.Err(), context.DeadlineExceeded), d != Endless && time.Until(end) <= 0:
+		w.Refuse(http.StatusGatewayTimeout)
+	case c.Err() != nil:
+		w.Refuse(http.StatusServiceUnavailable)
+	}
+}
+
+// retireIfSpoiled stops the reuse of an HTTP/1 connection on which a read timed
+// out, since the server would cancel every later request on it. Overrunning a
+// MaxBytesReader is the one way to ask for that once the answer has begun.
+func (w *Writer) retireIfSpoiled(r *http.Request) {
+	if r.ProtoMajor != 1 || w.hijacked || r.Context().Err() == nil {
+		return
+	}
+	base := w.ResponseWriter
+	for {
+		wrapper, ok := base.(interface{ Unwrap() http.ResponseWriter })
+		if !ok {
+			break
+		}
+		base = wrapper.Unwrap()
+	}
+	_, _ = io.ReadAll(http.MaxBytesReader(base, io.NopCloser(strings.NewReader("x")), 0))
+}

@@ -1,0 +1,124 @@
+// Package respond serves one HTTP request under a deadline, and knows whether
+// it has been answered.
+package respond
+
+import (
+	"bufio"
+	"io"
+	"net"
+	"net/http"
+	"sync/atomic"
+	"time"
+)
+
+// A client has this long past the deadline to read its answer. Answers that fit
+// the server's buffer cannot block the handler, and are spared the timer.
+const (
+	readingGrace = 10 * time.Second
+	buffered     = 2048
+)
+
+// Writer is a ResponseWriter that notices the answer. It keeps the optional
+// abilities of the one it wraps.
+type Writer struct {
+	http.ResponseWriter
+	// Closing, if true when the answer begins, tells the client to reconnect.
+	Closing *atomic.Bool
+
+	answered, hijacked bool
+	written            int
+	deadline           time.Time // zero once the write deadline is set, or if there is none
+}
+
+// Answered reports whether the status is settled or the connection hijacked.
+func (w *Writer) Answered() bool { return w.answered }
+
+// Hijacked reports whether the handler took over the connection.
+func (w *Writer) Hijacked() bool { return w.hijacked }
+
+// Settle marks the start of the answer, after which headers have no effect.
+func (w *Writer) Settle() {
+	if !w.answered && w.Closing != nil && w.Closing.Load() {
+		w.Header().Set("Connection", "close")
+	}
+	w.answered = true
+}
+
+// Refuse answers with a bare status, without the headers meant for another answer.
+func (w *Writer) Refuse(status int) {
+	for _, name := range []string{"Cache-Control", "Content-Disposition", "Content-Encoding", "Etag", "Expires", "Last-Modified", "Location"} {
+		w.Header().Del(name)
+	}
+	http.Error(w, http.StatusText(status), status)
+}
+
+// WriteHeader implements http.ResponseWriter.
+func (w *Writer) WriteHeader(status int) {
+	switch {
+	case status == http.StatusSwitchingProtocols:
+		w.answered = true
+	case status >= http.StatusOK:
+		w.Settle()
+	}
+	w.ResponseWriter.WriteHeader(status)
+}
+
+func (w *Writer) Write(p []byte) (int, error) {
+	w.sending(len(p))
+	return w.ResponseWriter.Write(p)
+}
+
+// WriteString implements io.StringWriter.
+func (w *Writer) WriteString(s string) (int, error) {
+	w.sending(len(s))
+	return io.WriteString(w.ResponseWriter, s)
+}
+
+// ReadFrom keeps sendfile within reach. The first bytes go through Write, so
+// that a source which fails at once is not taken for an answer.
+func (w *Writer) ReadFrom(r io.Reader) (int64, error) {
+	head, err := io.Copy(struct{ io.Writer }{w}, io.LimitReader(r, 512))
+	if err != nil || head < 512 {
+		return head, err
+	}
+	w.sending(buffered)
+	rest, err := io.Copy(w.ResponseWriter, r)
+	return head + rest, err
+}
+
+// Flush implements http.Flusher.
+func (w *Writer) Flush() { _ = w.FlushError() }
+
+// FlushError serves http.ResponseController.
+func (w *Writer) FlushError() error {
+	w.sending(buffered)
+	return http.NewResponseController(w.ResponseWriter).Flush()
+}
+
+// Hijack implements http.Hijacker.
+func (w *Writer) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	conn, rw, err := http.NewResponseController(w.ResponseWriter).Hijack()
+	if err == nil {
+		w.answered, w.hijacked = true, true
+	}
+	return conn, rw, err
+}
+
+// SetWriteDeadline serves http.ResponseController. The handler's choice stands.
+func (w *Writer) SetWriteDeadline(t time.Time) error {
+	w.deadline = time.Time{}
+	return http.NewResponseController(w.ResponseWriter).SetWriteDeadline(t)
+}
+
+// Unwrap serves http.ResponseController.
+func (w *Writer) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+func (w *Writer) sending(n int) {
+	w.Settle()
+	if w.deadline.IsZero() {
+		return
+	}
+	if w.written += n; w.written >= buffered {
+		_ = w.SetWriteDeadline(time.Now().Add(max(0, time.Until(w.deadline)) + readingGrace))
+	}
+}

@@ -1,0 +1,133 @@
+package shutdown
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+
+	"go.uber.org/zap"
+)
+
+// Listener is a server that takes part in the listeners stage.
+type Listener struct {
+	// Addr is the TCP address to listen on, unless Socket is given.
+	Addr   string
+	Socket net.Listener
+	// Serve blocks until Stop is called. Returning before that fails the service.
+	Serve func(net.Listener) error
+	// Stop stops accepting and waits for accepted work. Its context is cancelled
+	// when the budget ends. An error, or not returning then, is reported.
+	Stop func(context.Context) error
+	// Close, if set, cuts what is left when Stop has overrun. It is not awaited.
+	Close func()
+}
+
+type listener struct {
+	Listener
+	work    *Work
+	served  chan struct{} // closed when Serve has returned
+	run     *Run          // of Stop
+	severed sync.Once
+}
+
+// AddListener adds a server. Its socket opens after the OnStart hooks, and it
+// stops alongside the service's own. Call it from a constructor or OnStart hook.
+func (sd *Coordinator) AddListener(name string, l Listener) error {
+	sd.mu.Lock()
+	defer sd.mu.Unlock()
+	switch {
+	case l.Serve == nil || l.Stop == nil || l.Addr == "" && l.Socket == nil:
+		return fmt.Errorf("listener %s: set Serve, Stop, and Addr or Socket", name)
+	case sd.opening:
+		return fmt.Errorf("listener %s: the service has started; add it from a constructor or an OnStart hook", name)
+	}
+	sd.listeners = append(sd.listeners, &listener{Listener: l, work: NewWork(listening, name), served: make(chan struct{})})
+	return nil
+}
+
+// open ends the start. Every socket is bound before any work begins, so that a
+// port in use finds nothing to undo.
+func (sd *Coordinator) open(c context.Context) (err error) {
+	sd.mu.Lock()
+	sd.opening = true
+	sd.mu.Unlock()
+	for _, l := range sd.listeners {
+		if l.Socket == nil {
+			if l.Socket, err = new(net.ListenConfig).Listen(c, "tcp", l.Addr); err != nil {
+				return fmt.Errorf("%v: %w", l.work, err)
+			}
+		}
+		sd.Log().Info("listening", zap.String("listener", l.work.name), zap.Stringer("addr", l.Socket.Addr()))
+	}
+
+	sd.mu.Lock()
+	if sd.passed.has(noticed) {
+		sd.mu.Unlock()
+		return nil
+	}
+	sd.serves = sd.listeners
+	close(sd.started)
+	for _, l := range sd.serves {
+		go sd.serve(l)
+	}
+	sd.stage.Store(int32(Ready))
+	sd.mu.Unlock()
+	sd.Log().Info("ready")
+	return nil
+}
+
+// closeUnserved closes the sockets of a start that did not get to serve them.
+func (sd *Coordinator) closeUnserved() {
+	sd.mu.Lock()
+	unserved := sd.listeners[len(sd.serves):]
+	sd.mu.Unlock()
+	for _, l := range unserved {
+		if l.Socket != nil {
+			_ = l.Socket.Close()
+		}
+	}
+}
+
+func (sd *Coordinator) serve(l *listener) {
+	defer close(l.served)
+	// Untracked, since the run of Stop waits for it.
+	err := (&Run{work: l.work}).Do(func(context.Context) error { return l.Serve(l.Socket) })
+	if _, panicked := errors.AsType[*Panic](err); panicked || sd.Stage() < Listeners {
+		if err == nil {
+			err = errors.New("it stopped serving")
+		}
+		sd.Fail(l.work.String(), err)
+	}
+}
+
+func (sd *Coordinator) stopListeners() {
+	for _, l := range sd.serves {
+		l.run, _ = sd.Admit(context.Background(), l.work) // never refused
+		go l.run.doOrReport(func(c context.Context) error {
+			err := l.Stop(c)
+			_ = l.Socket.Close()
+			<-l.served
+			return err
+		}, l.sever)
+	}
+	sd.reach(listenersClosed)
+}
+
+// severListeners cuts the connections of the listeners that have not stopped.
+func (sd *Coordinator) severListeners() {
+	sd.mu.Lock()
+	defer sd.mu.Unlock()
+	for _, l := range sd.serves {
+		if l.run.next != nil {
+			l.sever()
+		}
+	}
+}
+
+func (l *listener) sever() {
+	if l.Close != nil {
+		l.severed.Do(func() { go l.Close() })
+	}
+}

@@ -1,0 +1,112 @@
+package shutdown
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"runtime/pprof"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/lastcall/lastcall/ctx"
+)
+
+// Run is one admitted piece of work.
+type Run struct {
+	sd     *Coordinator
+	work   *Work
+	c      context.Context
+	cancel context.CancelCauseFunc
+	since  time.Duration
+	state  atomic.Uint32
+
+	// Guarded by sd.mu.
+	interrupted, named bool
+	prev, next         *Run
+}
+
+const (
+	waiting = iota
+	begun
+	dropped
+)
+
+var errExited = errors.New("its goroutine exited without returning")
+
+// Context returns the run's context, which the shutdown cancels as its Kind says.
+func (r *Run) Context() context.Context { return r.c }
+
+// Cancel cancels the run's context. It is safe at any time, even after Done.
+func (r *Run) Cancel(cause error) {
+	if r.cancel != nil {
+		r.cancel(cause)
+	}
+}
+
+// Do calls fn on this goroutine with the run's context, and turns a panic into
+// a *Panic. It can be called again, to retry. If the budget ended before the
+// first call, the report has the run as dropped, and Do only returns ctx.ErrShutdown.
+func (r *Run) Do(fn func(context.Context) error) (err error) {
+	if !r.state.CompareAndSwap(waiting, begun) && r.state.Load() == dropped {
+		return ctx.ErrShutdown
+	}
+	pprof.SetGoroutineLabels(r.work.labels)
+	defer func() {
+		pprof.SetGoroutineLabels(context.Background())
+		if v := recover(); v != nil {
+			cause, ok := v.(error)
+			if !ok {
+				cause = errors.New(fmt.Sprint(v))
+			}
+			err = &Panic{cause, string(debug.Stack())}
+		}
+	}()
+	return fn(r.c)
+}
+
+// Done ends the run and releases its context. A second call does nothing.
+func (r *Run) Done() {
+	r.Cancel(nil)
+	r.sd.mu.Lock()
+	defer r.sd.mu.Unlock()
+	if r.next != nil {
+		r.sd.remove(r)
+	}
+}
+
+// doOrFail is Do for work whose failure is the service's. Once cancelled, only
+// a panic counts.
+func (r *Run) doOrFail(fn func(context.Context) error) {
+	err := errExited
+	defer func() {
+		if _, panicked := errors.AsType[*Panic](err); panicked || err != nil && r.c.Err() == nil {
+			r.sd.Fail(r.work.String(), err)
+		}
+	}()
+	err = r.Do(fn)
+}
+
+func (r *Run) interrupt() {
+	r.interrupted = true
+	r.Cancel(ctx.ErrShutdown)
+}
+
+// Panic is a recovered panic.
+type Panic struct {
+	Err   error // the value, as an error
+	Stack string
+}
+
+func (p *Panic) Error() string { return fmt.Sprint("panic: ", p.Err) }
+func (p *Panic) Unwrap() error { return p.Err }
+
+// ErrorFields are the log fields for err, with the stack if it is a panic.
+func ErrorFields(err error) []zap.Field {
+	if p, ok := errors.AsType[*Panic](err); ok {
+		return []zap.Field{zap.Error(err), zap.String("stack", p.Stack)}
+	}
+	return []zap.Field{zap.Error(err)}
+}

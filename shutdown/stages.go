@@ -1,0 +1,117 @@
+package shutdown
+
+import (
+	"time"
+
+	"go.uber.org/zap"
+)
+
+// Stage is how far a service has come. Stages only advance.
+type Stage int32
+
+// The stages, in order.
+const (
+	Starting  Stage = iota // constructors and OnStart hooks run
+	Ready                  // the service works
+	Notice                 // /ready answers 503, and no background work starts
+	Drain                  // requests are served while balancers notice
+	Listeners              // listeners close, and accepted requests finish
+	Workers                // background work is cancelled and awaited
+	Close                  // OnStop hooks run, then the CloseLast ones
+)
+
+func (s Stage) String() string {
+	return [...]string{"starting", "ready", "notice", "drain", "listeners", "workers", "close"}[s]
+}
+
+// stop is the shutdown. Every wait in it is bounded by the timeline.
+func (sd *Coordinator) stop() {
+	sd.enter(Notice)
+
+	sd.enter(Drain)
+	sd.await(nil, timeline.drainEnd)
+
+	sd.enter(Listeners)
+	sd.stopListeners()
+	sd.await(sd.listenersIdle, timeline.workersTurn)
+
+	sd.enter(Workers)
+	sd.reach(workersCancelled)
+	sd.await(sd.idle, timeline.budgetEnd)
+	sd.cut()
+
+	sd.enter(Close)
+	sd.closeAll()
+}
+
+// notice closes the gate and sets the timeline, on the goroutine of whoever
+// asked, so that nothing starts once the request has returned. sd.mu is held.
+func (sd *Coordinator) notice(cause string) {
+	if sd.passed.has(noticed) {
+		return
+	}
+	sd.cause = cause
+	sd.timeline = newTimeline(time.Now(), sd.settings, sd.Stage() == Ready)
+	sd.entered[Notice] = time.Now()
+	sd.pass(noticed)
+	sd.stage.Store(int32(Notice))
+	close(sd.stopping)
+}
+
+func (sd *Coordinator) enter(s Stage) {
+	fields := []zap.Field{zap.Stringer("stage", s)}
+	sd.mu.Lock()
+	if s == Notice {
+		fields = append(fields, zap.String("cause", sd.cause))
+	} else {
+		sd.entered[s] = time.Now()
+		sd.stage.Store(int32(s))
+	}
+	sd.mu.Unlock()
+	sd.Log().Info("shutdown stage", fields...)
+}
+
+// cut ends the budget: it names what still runs, cancels it, and gives it a
+// short time to return before its resources close.
+func (sd *Coordinator) cut() {
+	t := sd.plan()
+	reason := "still running when the budget ended"
+	if t.hurried {
+		reason = "cut short by an immediate shutdown"
+	}
+	// Work that may be cancelled is at fault only once it has had time to return.
+	late := sd.name(reason, budgetSpent, func(r rule) bool {
+		return r.cancelled == budgetSpent && r.counted != uncounted || !t.hurried && r.cancelled != budgetSpent
+	})
+	if t.hurried {
+		sd.severListeners()
+	}
+
+	end := time.Now().Add(t.grace / 4)
+	sd.await(sd.idle, func(t timeline) time.Time { return earlier(end, t.hard.Add(-t.grace/2)) })
+	late = append(late, sd.name(reason, budgetSpent, everything)...)
+	sd.severListeners()
+
+	if len(late) > 0 {
+		sd.Log().Error("workers did not finish in time", zap.Strings("workers", late[:min(len(late), 20)]), zap.Int("count", len(late)))
+	}
+}
+
+// await waits for done, or until the time that end reads from the timeline.
+func (sd *Coordinator) await(done <-chan struct{}, end func(timeline) time.Time) {
+	for {
+		select {
+		case <-done:
+			return
+		case <-time.After(time.Until(end(sd.plan()))):
+			return
+		case <-sd.hurried:
+		}
+	}
+}
+
+func (sd *Coordinator) plan() timeline {
+	sd.mu.Lock()
+	defer sd.mu.Unlock()
+	return sd.timeline
+}

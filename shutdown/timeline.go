@@ -1,0 +1,62 @@
+package shutdown
+
+import "time"
+
+// timeline is the latest time for each step of a shutdown. It can only shrink.
+type timeline struct {
+	drained, spent, hard time.Time // the ends of the drain wait, the budget and the close grace
+	grace                time.Duration
+	hurried              bool
+}
+
+// newTimeline leaves out the drain wait for a service that was never ready,
+// since no balancer knows of it.
+func newTimeline(now time.Time, s Settings, wasReady bool) timeline {
+	t := timeline{drained: now, grace: s.CloseGrace}
+	if wasReady {
+		t.drained = now.Add(s.Drain)
+	}
+	t.spent = t.drained.Add(s.Budget)
+	t.hard = t.spent.Add(s.CloseGrace)
+	if s.Immediate {
+		t.hurry(now, s.CloseGrace)
+	}
+	return t
+}
+
+func (t *timeline) hurry(now time.Time, grace time.Duration) {
+	t.hurried = true
+	t.grace = min(t.grace, grace)
+	t.drained, t.spent = earlier(t.drained, now), earlier(t.spent, now)
+	t.hard = earlier(t.hard, now.Add(t.grace))
+}
+
+func (t timeline) drainEnd() time.Time  { return t.drained }
+func (t timeline) budgetEnd() time.Time { return t.spent }
+
+// workersTurn keeps a quarter of the budget for background work.
+func (t timeline) workersTurn() time.Time { return t.spent.Add(-t.spent.Sub(t.drained) / 4) }
+
+// margin is the time kept back to write the report and exit.
+func (t timeline) margin() time.Duration { return min(100*time.Millisecond, t.grace/10) }
+
+func (t timeline) sealed() time.Time { return t.hard.Add(-t.margin()) }
+
+// hookEnd is the deadline of a hook that begins at now. It always leaves time
+// for the hooks after it.
+func (t timeline) hookEnd(now time.Time, last bool) time.Time {
+	if last {
+		return t.sealed()
+	}
+	if end := t.hard.Add(-min(t.grace, t.hard.Sub(now)) / 2); end.Before(t.sealed()) {
+		return end
+	}
+	return now.Add(t.sealed().Sub(now) / 2)
+}
+
+func earlier(a, b time.Time) time.Time {
+	if b.Before(a) {
+		return b
+	}
+	return a
+}
