@@ -1,0 +1,156 @@
+package release
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	"go.uber.org/fx"
+	"go.uber.org/zap"
+
+	"github.com/lastcall/lastcall/shutdown"
+)
+
+// Module provides *State from Settings, a *shutdown.Coordinator and, if the app
+// has one, a [Source]. The runtime includes it.
+var Module = fx.Provide(newState)
+
+const (
+	firstAnswer = time.Second      // how long the start waits to learn the role
+	lastAnswer  = 30 * time.Second // how long an answer outlives its source
+)
+
+type params struct {
+	fx.In
+	Settings  Settings
+	Shutdown  *shutdown.Coordinator
+	Lifecycle fx.Lifecycle
+	Source    Source `optional:"true"`
+}
+
+func newState(p params) *State {
+	s := &State{settings: p.Settings}
+	source := p.Source
+	if source != nil && p.Settings.Role != "" {
+		p.Shutdown.Log().Warn("LASTCALL_ROLE overrides the role source", zap.String("role", p.Settings.Role))
+		source = nil
+	}
+	if path, ok := p.Settings.RoleFile(); ok {
+		source = fileSource(path)
+	}
+	if source == nil {
+		s.active.Store(p.Settings.Role == "" || Role(p.Settings.Role) == Active)
+		return s
+	}
+	w := &watcher{state: s, source: source, sd: p.Shutdown, answered: make(chan struct{})}
+	p.Lifecycle.Append(fx.StartHook(w.start))
+	return s
+}
+
+// watcher turns a source's reports into changes of role.
+type watcher struct {
+	state    *State
+	source   Source
+	sd       *shutdown.Coordinator
+	answered chan struct{}
+	first    sync.Once
+
+	mu      sync.Mutex
+	last    Role        // as the source gave it
+	failing *time.Timer // runs from the first of a series of failures
+	closed  bool
+}
+
+func (w *watcher) start(c context.Context) error {
+	watching, cancel := context.WithCancel(context.Background())
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		defer func() {
+			if v := recover(); v != nil {
+				w.sd.Fail("role source", &shutdown.Panic{Err: fmt.Errorf("%v", v), Stack: string(debug.Stack())})
+			}
+			w.report("", errors.New("it stopped watching"))
+		}()
+		w.source.Watch(watching, w.report)
+	}()
+	w.sd.CloseLast("role source", func(c context.Context) error {
+		w.close()
+		cancel()
+		select {
+		case <-done:
+			return nil
+		case <-c.Done():
+			return c.Err()
+		}
+	})
+	select {
+	case <-w.answered:
+	case <-time.After(firstAnswer):
+		w.sd.Log().Warn("standby until the role source answers")
+	case <-c.Done():
+	}
+	return nil
+}
+
+func (w *watcher) report(role Role, err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	defer w.first.Do(func() { close(w.answered) })
+	if w.closed {
+		return
+	}
+	if err != nil {
+		w.fail(err)
+		return
+	}
+	if w.failing != nil {
+		w.failing.Stop()
+		w.failing = nil
+		w.sd.Log().Info("the role source answers again")
+	}
+	if role != w.last && role != "" && !role.known() {
+		w.sd.Log().Warn("the role is neither active nor standby, which means standby", zap.String("role", string(role)))
+	}
+	w.last = role
+	w.become(role)
+}
+
+func (w *watcher) fail(err error) {
+	if w.failing != nil {
+		return
+	}
+	w.sd.Log().Warn("the role source is failing", zap.Error(err), zap.String("role", string(w.state.Role())))
+	var this *time.Timer
+	this = time.AfterFunc(lastAnswer, func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		if w.failing == this && !w.closed {
+			w.sd.Log().Error("standby: the role source has failed for "+lastAnswer.String(), zap.Error(err))
+			w.become(Standby)
+		}
+	})
+	w.failing = this
+}
+
+func (w *watcher) become(role Role) {
+	if role != Active {
+		role = Standby
+	}
+	if role != w.state.Role() {
+		w.sd.Log().Info("role changed", zap.String("role", string(role)))
+		w.state.set(role)
+	}
+}
+
+func (w *watcher) close() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.closed = true
+	if w.failing != nil {
+		w.failing.Stop()
+	}
+}
