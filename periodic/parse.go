@@ -1,43 +1,118 @@
 package periodic
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"time"
+	"unicode"
 
-	"github.com/robfig/cron/v3"
+	"github.com/lastcall/lastcall/internal/zone"
 )
 
-// Parse reads a schedule from configuration.
+// maxScheduleBytes is several times an expression that lists every value of every field.
+const maxScheduleBytes = 4096
+
+// Parse reads a schedule from configuration:
+//
+//	30 2 * * MON-FRI             Cron; a sixth field, first, is the second
+//	CRON_TZ=Asia/Tokyo @daily    Cron in a zone
+//	@every 90s                   Every; so is a bare 90s, or 1d
+//	@delay 500ms                 Delay
+//
+// Letter case, spacing and quotes around the text do not matter. It may be up
+// to 4,096 bytes long. An error names the field and the cause. The result has a
+// String method, whose text Parse reads back.
 func Parse(text string) (Schedule, error) {
-	rest, isDelay := strings.CutPrefix(text, "@delay ")
-	if d, err := time.ParseDuration(strings.TrimPrefix(rest, "@every ")); err == nil {
-		if isDelay {
-			return prepare(Delay(d), nil)
-		}
-		return prepare(Every(d), nil)
-	}
-	s, err := cron.NewParser(cron.SecondOptional | cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow | cron.Descriptor).Parse(text)
+	s, err := parse(text)
 	if err != nil {
-		return nil, fmt.Errorf("schedule %q: %w", text, err)
+		return nil, scheduleError(text, err)
 	}
-	return &calendar{text, *s.(*cron.SpecSchedule)}, nil
+	return s, nil
 }
 
-type calendar struct {
-	text string
-	cron.SpecSchedule
+func scheduleError(text string, err error) error {
+	const shown = 80
+	if len(text) > shown {
+		text = strings.ToValidUTF8(text[:shown], "") + "…"
+	}
+	return fmt.Errorf("schedule %q: %w", text, err)
 }
 
-func (s *calendar) String() string { return s.text }
+func parse(text string) (Schedule, error) {
+	if len(text) > maxScheduleBytes {
+		return nil, fmt.Errorf("length: %d bytes is above the limit of %d", len(text), maxScheduleBytes)
+	}
+	loc, text, err := cutZone(unquote(text))
+	if err != nil {
+		return nil, fmt.Errorf("zone: %w", err)
+	}
+	words := strings.Fields(strings.ToLower(text))
+	if len(words) == 0 {
+		return nil, errors.New("fields: found none: write a cron expression or an interval, such as @daily or 90s")
+	}
 
-func (s calendar) in(zone *time.Location) (Schedule, error) {
-	if zone == nil {
-		return &s, nil
+	var build func(time.Duration) Schedule
+	switch name := strings.TrimPrefix(words[0], "@"); {
+	case name == "every":
+		build, words = Every, words[1:]
+	case name == "delay":
+		build, words = Delay, words[1:]
+	case name != words[0] || cronWords[name] != "":
+		return parseCronWord(name, words[1:], loc)
+	case isBareInterval(words):
+		build = Every
+	default:
+		return parseCron(words, loc)
 	}
-	if s.Location != time.Local && s.Location.String() != zone.String() {
-		return nil, fmt.Errorf("schedule %q: zone: the task's zone is %s", s.text, zone)
+	d, err := parseInterval(strings.Join(words, " "))
+	if err != nil {
+		return nil, err
 	}
-	s.Location = zone
-	return &s, nil
+	if loc != nil {
+		return nil, errors.New("zone: an interval is the same in every zone: remove the zone, or write a cron expression")
+	}
+	return build(d), nil
+}
+
+// isBareInterval tells "90s" and "5 minutes" from a cron expression, sound or not.
+func isBareInterval(words []string) bool {
+	for _, w := range words {
+		if strings.ContainsAny(w, "*?") {
+			return false
+		}
+	}
+	return len(words) == 1 || len(words) < 5 && strings.ContainsFunc(words[0]+words[1], unicode.IsLetter)
+}
+
+// cutZone takes a CRON_TZ= or TZ= prefix off text. The zone is nil if there is none.
+func cutZone(text string) (loc *time.Location, rest string, err error) {
+	key, rest, found := strings.Cut(text, "=")
+	if key = strings.TrimSpace(key); !found || !strings.EqualFold(key, "CRON_TZ") && !strings.EqualFold(key, "TZ") {
+		return nil, text, nil
+	}
+	name := strings.TrimSpace(rest)
+	rest = ""
+	if i := strings.IndexFunc(name, unicode.IsSpace); i >= 0 {
+		name, rest = name[:i], name[i:]
+	}
+	loc, err = zone.Load(unquote(name))
+	return loc, unquote(rest), err
+}
+
+// unquote removes what shells, editors and env files leave around a value:
+// space, invisible marks and pairs of quotes.
+func unquote(text string) string {
+	for {
+		text = strings.TrimFunc(text, func(r rune) bool { return unicode.IsSpace(r) || r == '\uFEFF' || r == '\u200B' })
+		before := text
+		for _, q := range [...][2]string{{`"`, `"`}, {`'`, `'`}, {"`", "`"}, {"“", "”"}, {"‘", "’"}} {
+			if inner, ok := strings.CutPrefix(text, q[0]); ok && strings.HasSuffix(inner, q[1]) {
+				text = strings.TrimSuffix(inner, q[1])
+			}
+		}
+		if text == before {
+			return text
+		}
+	}
 }

@@ -2,7 +2,7 @@ package periodic
 
 import (
 	"errors"
-	"fmt"
+	"math"
 	"time"
 )
 
@@ -31,9 +31,15 @@ func Delay(d time.Duration) Schedule {
 	return delay(d)
 }
 
-// Cron fires by the calendar. An expr that [Parse] refuses fails the registration.
+// Cron fires by the calendar: expr has five fields, or six with seconds first,
+// or is a word such as @daily. One that [Parse] refuses fails the registration.
+//
+// Its zone is that of a CRON_TZ= prefix, else the task's, else the process's,
+// and Next answers in that zone. A time that a change of clocks skips fires at
+// the end of the gap, and one that it repeats fires the first time. An expr that
+// covers all 24 hours instead fires whenever the clock matches.
 func Cron(expr string) Schedule {
-	s, err := Parse(expr)
+	s, err := parse(expr)
 	if err != nil {
 		return invalid{expr, err}
 	}
@@ -43,23 +49,23 @@ func Cron(expr string) Schedule {
 type every time.Duration
 
 func (e every) Next(t time.Time) time.Time {
-	return t.Add(time.Duration(int64(e) - t.UnixNano()%int64(e))).Round(0)
+	d := time.Duration(e)
+	if sec := t.Unix(); 0 <= sec && sec < math.MaxInt64/int64(time.Second) {
+		return t.Round(0).Add(d - time.Duration(t.UnixNano())%d)
+	}
+	// Truncate works for any year, but is slower and counts from the year 1.
+	epoch := time.Unix(0, 0)
+	phase := epoch.Sub(epoch.Truncate(d))
+	return t.Add(-phase).Truncate(d).Add(phase).Add(d)
 }
 
-func (e every) String() string { return "@every " + time.Duration(e).String() }
+func (e every) String() string { return "@every " + formatInterval(time.Duration(e)) }
 
 type delay time.Duration
 
 func (d delay) Next(t time.Time) time.Time { return t.Add(time.Duration(d)) }
 
-func (d delay) String() string { return "@delay " + time.Duration(d).String() }
-
-func checkInterval(d time.Duration) error {
-	if d < time.Millisecond {
-		return fmt.Errorf("interval: %v is below the minimum of 1ms", d)
-	}
-	return nil
-}
+func (d delay) String() string { return "@delay " + formatInterval(time.Duration(d)) }
 
 // invalid carries a constructor's error to the registration. It never fires.
 type invalid struct {
@@ -77,7 +83,7 @@ func prepare(s Schedule, zone *time.Location) (Schedule, error) {
 	case nil:
 		return nil, errors.New("schedule is nil")
 	case invalid:
-		return nil, s.err
+		return nil, scheduleError(s.text, s.err)
 	case *calendar:
 		return s.in(zone)
 	}

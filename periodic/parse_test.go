@@ -1,0 +1,154 @@
+package periodic
+
+import (
+	"fmt"
+	"maps"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+)
+
+// spellings maps text as people type it to the schedule's String.
+var spellings = map[string]string{
+	"90s":                    "@every 1m30s",
+	"+10m":                   "@every 10m",
+	"@every 500ms":           "@every 500ms",
+	"@EVERY\t1H30M":          "@every 1h30m",
+	"@every 1h 30m":          "@every 1h30m",
+	"@every 1d":              "@every 24h",
+	"1d12h":                  "@every 36h",
+	"1.5d":                   "@every 36h",
+	".5s":                    "@every 500ms",
+	"1500µs":                 "@every 1.5ms",
+	"5 minutes":              "@every 5m",
+	"every 2 Hours":          "@every 2h",
+	"@delay 500ms":           "@delay 500ms",
+	" '@Delay  1 s' ":        "@delay 1s",
+	"@DAILY":                 "@daily",
+	"daily":                  "@daily",
+	"0  9\t* *  mon-Fri\r\n": "0 9 * * MON-FRI",
+	`"*/5 * * * *"`:          "*/5 * * * *",
+	`'"0 0 l * ?"'`:          "0 0 L * ?",
+	"“0 0 * * *”":            "0 0 * * *",
+	"`0 0 0 1 1 ?`":          "0 0 0 1 1 ?",
+	"00 09 * * 07":           "00 09 * * 07",
+
+	"\uFEFF0\u00A00 * * *\u200B":          "0 0 * * *",
+	"TZ=UTC @daily":                       "CRON_TZ=UTC @daily",
+	"cron_tz=america/new_york\t0 0 * * *": "CRON_TZ=America/New_York 0 0 * * *",
+	`CRON_TZ = "Asia/Tokyo" '0 0 * * *'`:  "CRON_TZ=Asia/Tokyo 0 0 * * *",
+	"CRON_TZ=Local @daily":                "@daily",
+}
+
+// refusals maps bad text to part of its error.
+var refusals = map[string]string{
+	"":                  "fields: found none",
+	`" "`:               "fields: found none",
+	"TZ=UTC":            "fields: found none",
+	"* * * *":           "fields: found 4, want 5",
+	"0 0 12 * * ? 2027": "there is no year",
+	"TZ=":               `zone: "" is unknown`,
+	"TZ=Mars/Base 1h":   `zone: "Mars/Base" is unknown`,
+	"TZ=../UTC @daily":  `zone: "../UTC" is unknown`,
+	"TZ=UTC @every 1d":  "zone: an interval is the same in every zone",
+	"@reboot":           `descriptor: "@reboot" is unknown`,
+	"@daily 9:00":       `descriptor: @daily takes nothing after it, found "9:00"`,
+	"@every":            "interval: missing",
+	"@every -1h":        `interval: "-1h" is negative`,
+	"@every 0s":         "interval: 0s is below the minimum of 1ms",
+	"@delay 10us":       "interval: 10µs is below the minimum of 1ms",
+	"30":                "interval: 30 has no unit",
+	"@every 1 30m":      "interval: 1 has no unit",
+	"@every 1 month":    `interval: "month" is not a unit`,
+	"1,5h":              `interval: "," is not a unit`,
+	"1.2.3s":            "is not a number with a unit",
+	"PT5M":              "is not a number with a unit",
+	"106752d":           "above the maximum of 292 years",
+	"106751d24h":        "above the maximum of 292 years",
+	"60 * * * * *":      `second: "60" is not a number from 0 to 59`,
+	", * * * *":         `minute: "," has an empty item`,
+	"0 9, 17 * * *":     `minute: "9," has an empty item`,
+	"*/90 * * * *":      "minute: the step 90 is wider than the field's 60 values: use @every 90m",
+	"*/0 * * * *":       `minute: the step "0" is not a number from 1 to 60`,
+	"*/5/2 * * * *":     `minute: the step "5/2" is not a number`,
+	"*-5 * * * *":       `minute: "*" is not a number`,
+	"-5 * * * *":        `minute: "-5" is incomplete`,
+	"/5 * * * *":        `minute: "/5" is incomplete`,
+	"0 24 * * *":        `hour: "24" is not a number from 0 to 23`,
+	"0 mon 1 1 1":       `hour: "mon" is not a number`,
+	"0 */36 * * *":      "use @every 36h",
+	"0 22-2 * * *":      `hour: the range "22-2" runs backwards: write 22-23,0-2`,
+	"0 0 0 * *":         `day of month: "0" is not a number from 1 to 31`,
+	"0 0 30 2 *":        `day of month: "30" never comes in month "2"`,
+	"0 0 0 31W 4,6 ?":   `day of month: "31w" never comes in month "4,6"`,
+	"0 0 L-29 feb *":    "never comes",
+	"0 0 L-31 * *":      `day of month: in "L-31", "31" is not a number from 0 to 30`,
+	"0 0 1-5W * *":      "the forms are L, L-3, LW and 15W",
+	"0 0 * 13 *":        `month: "13" is not a number from 1 to 12 or a name`,
+	"0 0 * */13 *":      `month: the step "13" is not a number from 1 to 12`,
+	"0 0 * ju *":        `month: "ju" is not a number`,
+	"0 0 * * 8":         `day of week: "8" is not a number from 0 to 7`,
+	"0 0 * * FRI-MON":   "write 5-6,0-1",
+	"0 0 * * L":         "the forms are FRIL and FRI#2",
+	"0 0 * * MON#6":     `day of week: in "MON#6", "6" is not a number from 1 to 5`,
+	"0 0 0 13 * FRI":    "day of month and day of week: with six fields, restricting both is ambiguous",
+	"0 0 0 */1 * FRI":   "ambiguous",
+
+	strings.Repeat("1,", 3000): "length: 6000 bytes is above the limit of 4096",
+}
+
+func TestParseReadsWhatPeopleType(t *testing.T) {
+	for text, want := range spellings {
+		if s, err := Parse(text); err != nil || fmt.Sprint(s) != want {
+			t.Errorf("%q: got %v, %v; want %s", text, s, err, want)
+		}
+	}
+}
+
+func TestParseGivesTheConstructorsValues(t *testing.T) {
+	for text, want := range map[string]Schedule{"1d": Every(24 * time.Hour), "@delay 1s": Delay(time.Second)} {
+		if got, _ := Parse(text); got != want {
+			t.Errorf("%q: got %#v, want %#v", text, got, want)
+		}
+	}
+}
+
+func TestParseNamesTheFieldAndTheCause(t *testing.T) {
+	for text, want := range refusals {
+		if s, err := Parse(text); s != nil || err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%.40q: got %v, %v; want an error with %q", text, s, err, want)
+		}
+	}
+}
+
+func FuzzParse(f *testing.F) {
+	for text := range maps.Keys(spellings) {
+		f.Add(text, int64(1805005800))
+	}
+	for text := range maps.Keys(refusals) {
+		f.Add(text, int64(-1))
+	}
+	f.Add("TZ=Pacific/Apia 5-50/7 */2 LW,3,L-2 jan-dec/2 5L,1#5,3-7/2", int64(1325239199))
+	// "fields" is followed by a count: anything else is a fault that only robfig/cron caught.
+	explained := regexp.MustCompile(`^schedule ".*": (fields: found|(length|zone|descriptor|interval|` +
+		`second|minute|hour|day of month|month|day of week|day of month and day of week):) \S.{3,}$`)
+	f.Fuzz(func(t *testing.T, text string, sec int64) {
+		s, err := Parse(text)
+		if err != nil {
+			if !explained.MatchString(err.Error()) {
+				t.Fatalf("no field and cause in: %v", err)
+			}
+			return
+		}
+		at := time.Unix(sec%(1<<35), 0) // the years 881 to 3058
+		next := s.Next(at)
+		if !next.After(at) {
+			t.Fatalf("%q: after %v comes %v", text, at, next)
+		}
+		again, err := Parse(fmt.Sprint(s))
+		if err != nil || fmt.Sprint(again) != fmt.Sprint(s) || !again.Next(at).Equal(next) {
+			t.Fatalf("%q prints as %q, which reads back as %v, %v", text, s, again, err)
+		}
+	})
+}
