@@ -32,6 +32,7 @@ func run(c context.Context, args []string, stdin io.Reader, stdout, stderr io.Wr
 		SilenceUsage:  true,
 	}
 	root.PersistentFlags().Bool("json", false, "print JSON")
+	root.AddCommand(drillCommand())
 	root.AddCommand(nextCommand())
 	root.SetArgs(args)
 	root.SetIn(stdin)

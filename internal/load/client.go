@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -21,8 +22,9 @@ type Request struct {
 	URL     string
 	Header  http.Header
 	Body    string
-	Timeout time.Duration // for a dial, and for an answer; default 30 s
-	TLS     *tls.Config   // for an https URL
+	Timeout time.Duration   // for a dial, and for an answer; default 30 s
+	TLS     *tls.Config     // for an https URL
+	Abort   context.Context // if set, its end breaks off what is in flight
 }
 
 // Outcome is what became of a request.
@@ -57,7 +59,9 @@ type Client struct {
 	addr    string
 	timeout time.Duration
 	tls     *tls.Config
+	abort   context.Context
 	conn    net.Conn
+	unwatch func() bool // parts conn from abort
 	reader  *bufio.Reader
 }
 
@@ -84,6 +88,7 @@ func NewClient(r Request) (*Client, error) {
 		addr:    net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), port)),
 		timeout: cmp.Or(r.Timeout, 30*time.Second),
 		tls:     r.TLS,
+		abort:   cmp.Or(r.Abort, context.Background()),
 		reader:  bufio.NewReader(nil),
 	}, nil
 }
@@ -140,15 +145,16 @@ func (cl *Client) read() (status int, keep bool, err error) {
 func (cl *Client) Dial() (Outcome, error) {
 	cl.Close()
 	dialer := &net.Dialer{Timeout: cl.timeout, KeepAlive: -1}
-	dial := dialer.Dial
+	dial := dialer.DialContext
 	if cl.request.URL.Scheme == "https" {
-		dial = (&tls.Dialer{NetDialer: dialer, Config: cl.tls}).Dial
+		dial = (&tls.Dialer{NetDialer: dialer, Config: cl.tls}).DialContext
 	}
-	conn, err := dial("tcp", cl.addr)
+	conn, err := dial(cl.abort, "tcp", cl.addr)
 	const wsaRefused = syscall.Errno(10061) // Windows
 	switch {
 	case err == nil:
 		cl.conn = conn
+		cl.unwatch = context.AfterFunc(cl.abort, func() { _ = conn.Close() })
 		cl.reader.Reset(conn)
 		return Answered, nil
 	case errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, syscall.ECONNRESET), errors.Is(err, wsaRefused):
@@ -161,6 +167,7 @@ func (cl *Client) Dial() (Outcome, error) {
 // Close drops the connection. The next request dials.
 func (cl *Client) Close() {
 	if cl.conn != nil {
+		cl.unwatch()
 		_ = cl.conn.Close()
 		cl.conn = nil
 	}

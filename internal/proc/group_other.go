@@ -12,3 +12,5 @@ import (
 func isolate(*exec.Cmd) {}
 
 func killGroup(*os.Process) {}
+
+func descendants(*os.Process) []*os.Process { return nil }

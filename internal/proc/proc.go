@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"sync"
 	"syscall"
 	"time"
 )
@@ -16,6 +17,9 @@ type Process struct {
 	cmd  *exec.Cmd
 	done chan struct{}
 	exit Exit
+
+	familyMu sync.Mutex
+	family   []*os.Process // descendants seen at a signal, in the group or not
 }
 
 // Exit is how a process ended.
@@ -79,6 +83,12 @@ func (p *Process) supervise(output *os.File) {
 		p.exit.Code, p.exit.Signal = 128+int(s.Signal()), s.Signal()
 	}
 	killGroup(p.cmd.Process)
+	p.familyMu.Lock()
+	for _, member := range p.family {
+		_ = member.Kill()
+		_ = member.Release()
+	}
+	p.familyMu.Unlock()
 
 	select {
 	case <-read:
@@ -89,7 +99,12 @@ func (p *Process) supervise(output *os.File) {
 }
 
 // Signal sends sig to the first process. It fails if that has ended.
-func (p *Process) Signal(sig os.Signal) error { return p.cmd.Process.Signal(sig) }
+func (p *Process) Signal(sig os.Signal) error {
+	p.familyMu.Lock()
+	defer p.familyMu.Unlock()
+	p.family = append(p.family, descendants(p.cmd.Process)...)
+	return p.cmd.Process.Signal(sig)
+}
 
 // Done is closed once the process has ended and all its output is collected.
 func (p *Process) Done() <-chan struct{} { return p.done }
@@ -102,6 +117,6 @@ func (p *Process) Wait() Exit {
 
 // Kill ends the process, unless it has ended already, and waits for it.
 func (p *Process) Kill() Exit {
-	_ = p.cmd.Process.Kill()
+	_ = p.Signal(os.Kill)
 	return p.Wait()
 }

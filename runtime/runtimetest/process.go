@@ -46,7 +46,7 @@ type Exit struct {
 // its children are killed.
 func Exec(t testing.TB, cmd *exec.Cmd) *Process {
 	t.Helper()
-	defaultEnv(cmd, "127.0.0.1:0")
+	defaultEnv(cmd, "LASTCALL_ADDR=127.0.0.1:0")
 	started, err := proc.Start(cmd)
 	if err != nil {
 		t.Fatalf("starting %s: %v", cmd.Path, err)
@@ -60,12 +60,11 @@ func Exec(t testing.TB, cmd *exec.Cmd) *Process {
 }
 
 // defaultEnv puts defaults ahead of cmd's environment, where the last value wins.
-func defaultEnv(cmd *exec.Cmd, addr string) {
-	cmd.Env = append([]string{
-		"LASTCALL_ADDR=" + addr,
+func defaultEnv(cmd *exec.Cmd, more ...string) {
+	cmd.Env = slices.Concat([]string{
 		"LASTCALL_ADMIN_ADDR=127.0.0.1:0",
 		"GORACE=atexit_sleep_ms=0", // the race detector would hold up a clean exit for a second
-	}, cmd.Environ()...)
+	}, more, cmd.Environ())
 }
 
 // Ready waits until the service has started, and returns p.

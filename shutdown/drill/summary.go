@@ -6,26 +6,19 @@ import (
 	"strings"
 
 	"github.com/lastcall/lastcall/internal/proc"
+	"github.com/lastcall/lastcall/shutdown"
 )
 
 // Summary is the last log line of a lastcall service.
 type Summary struct {
-	Msg        string            `json:"msg"` // "shutdown complete" or "shutdown incomplete"
-	ExitCode   int               `json:"exit_code"`
-	Cause      string            `json:"cause"`
-	Stages     map[string]string `json:"stages"` // how long each took, such as "1.5s"
-	Requests   int               `json:"requests"`
-	Runs       int               `json:"runs"`
-	Cancelled  int               `json:"cancelled"`
-	Unfinished []Unfinished      `json:"unfinished,omitempty"`
-}
-
-// Unfinished is a component that did not finish.
-type Unfinished struct {
-	Component string `json:"component"`
-	Reason    string `json:"reason"`
-	Where     string `json:"where,omitempty"`
-	Count     int    `json:"count,omitempty"`
+	Msg        string                `json:"msg"` // "shutdown complete" or "shutdown incomplete"
+	ExitCode   int                   `json:"exit_code"`
+	Cause      string                `json:"cause"`
+	Stages     map[string]string     `json:"stages"` // how long each took, such as "1.5s"
+	Requests   int                   `json:"requests"`
+	Runs       int                   `json:"runs"`
+	Cancelled  int                   `json:"cancelled"`
+	Unfinished []shutdown.Unfinished `json:"unfinished,omitempty"`
 }
 
 // FindSummary looks for the summary in a service's output, in either log format.

@@ -1,7 +1,0 @@
-//go:build unix && !linux
-
-package proc
-
-import "syscall"
-
-func dieWithParent(*syscall.SysProcAttr) {}
