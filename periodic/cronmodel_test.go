@@ -114,8 +114,15 @@ func randomModel(r *rand.Rand, dated float64) *cronModel {
 		}
 		return item(r)
 	}
+	// Clocks change on the hour or the half hour, so those minutes find the most.
+	var minutes string
+	if minute := 30 * r.IntN(4); minute < 60 {
+		minutes, m.minutes[minute] = fmt.Sprint(minute), true
+	} else {
+		minutes = randomField(r, 0.2, 0, 59, &m.minutes)
+	}
 	m.text = strings.Join([]string{
-		randomField(r, 0.1, 0, 59, &m.minutes), randomField(r, 0.25, 0, 23, &m.hours),
+		minutes, randomField(r, 0.25, 0, 23, &m.hours),
 		days(m.randomMonthDay), randomField(r, 1-dated, 1, 12, &m.months), days(m.randomWeekday),
 	}, " ")
 	if r.IntN(4) == 0 && (m.monthDays == nil || m.weekdays == nil) {
@@ -217,7 +224,7 @@ func compareAround(t *testing.T, r *rand.Rand, loc *time.Location, moment time.T
 		clock[i] = time.Date(at.Year(), at.Month(), at.Day(), at.Hour(), at.Minute(), at.Second(), 0, time.UTC)
 	}
 	end := start + 60*int64(len(clock))
-	for range 8 {
+	for range 16 {
 		m := randomModel(r, 0.15)
 		s := m.parse(t, loc.String())
 		if s == nil {

@@ -2,7 +2,6 @@ package periodic
 
 import (
 	"fmt"
-	"maps"
 	"regexp"
 	"strings"
 	"testing"
@@ -94,8 +93,6 @@ var refusals = map[string]string{
 	"0 0 * * MON#6":     `day of week: in "MON#6", "6" is not a number from 1 to 5`,
 	"0 0 0 13 * FRI":    "day of month and day of week: with six fields, restricting both is ambiguous",
 	"0 0 0 */1 * FRI":   "ambiguous",
-
-	strings.Repeat("1,", 3000): "length: 6000 bytes is above the limit of 4096",
 }
 
 func TestParseReadsWhatPeopleType(t *testing.T) {
@@ -122,11 +119,22 @@ func TestParseNamesTheFieldAndTheCause(t *testing.T) {
 	}
 }
 
+func TestParseLimitsTheLength(t *testing.T) {
+	longest := strings.Repeat("1,", 2043) + "10 * * * *"
+	if _, err := Parse(longest); err != nil {
+		t.Errorf("%d bytes: %v", len(longest), err)
+	}
+	_, err := Parse(longest + " ")
+	if got := fmt.Sprint(err); !strings.HasSuffix(got, "length: 4097 bytes is above the limit of 4096") || len(got) > 200 {
+		t.Errorf("got %s", got)
+	}
+}
+
 func FuzzParse(f *testing.F) {
-	for text := range maps.Keys(spellings) {
+	for text := range spellings {
 		f.Add(text, int64(1805005800))
 	}
-	for text := range maps.Keys(refusals) {
+	for text := range refusals {
 		f.Add(text, int64(-1))
 	}
 	f.Add("TZ=Pacific/Apia 5-50/7 */2 LW,3,L-2 jan-dec/2 5L,1#5,3-7/2", int64(1325239199))

@@ -50,8 +50,8 @@ type every time.Duration
 
 func (e every) Next(t time.Time) time.Time {
 	d := time.Duration(e)
-	if sec := t.Unix(); 0 <= sec && sec < math.MaxInt64/int64(time.Second) {
-		return t.Round(0).Add(d - time.Duration(t.UnixNano())%d)
+	if sec := t.Unix(); 0 <= sec && sec < int64((math.MaxInt64-d)/time.Second) {
+		return time.Unix(0, (t.UnixNano()/int64(d)+1)*int64(d)).In(t.Location())
 	}
 	// Truncate works for any year, but is slower and counts from the year 1.
 	epoch := time.Unix(0, 0)
