@@ -2,6 +2,9 @@ package periodic
 
 import (
 	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -169,6 +172,30 @@ func TestUpcomingMarksChangesOfClocks(t *testing.T) {
 		}
 		if err != nil || got != c.want {
 			t.Errorf("%s: got %s, %v; want %s", c.expr, got, err, c.want)
+		}
+	}
+}
+
+// Go reads TZ once, so each value needs a process of its own.
+func TestCronInTheProcessZone(t *testing.T) {
+	if os.Getenv("CRON_TEST_CHILD") != "" {
+		firings, err := Upcoming(Cron("@daily"), nil, time.Unix(0, 0).UTC(), 1)
+		fmt.Println(firings, err)
+		return
+	}
+	if runtime.GOOS == "windows" {
+		t.Skip("Go ignores TZ on Windows")
+	}
+	t.Parallel()
+	for tz, want := range map[string]string{
+		"Asia/Tokyo":   "1970-01-02 00:00:00 +0900 JST",
+		"asia/tokyo":   "1970-01-02 00:00:00 +0900 JST",
+		"Europe/Berln": `zone: the TZ variable: "Europe/Berln" is unknown`,
+	} {
+		cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
+		cmd.Env = append(os.Environ(), "CRON_TEST_CHILD=1", "TZ="+tz)
+		if out, err := cmd.CombinedOutput(); err != nil || !strings.Contains(string(out), want) {
+			t.Errorf("TZ=%s: got %s, %v; want %s", tz, out, err, want)
 		}
 	}
 }
