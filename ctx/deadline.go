@@ -25,7 +25,7 @@ func Deadline(d time.Duration) func(http.Handler) http.Handler {
 	}
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			(&respond.Writer{ResponseWriter: w}).Serve(r.Context(), d, next, r)
+			respond.Wrap(w).Serve(r.Context(), d, next, r)
 		})
 	}
 }

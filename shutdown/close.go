@@ -3,10 +3,13 @@ package shutdown
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"go.uber.org/zap"
 )
+
+var errOverran = errors.New("did not finish in time")
 
 type closer struct {
 	work *Work
@@ -27,7 +30,7 @@ func (sd *Coordinator) CloseLast(name string, fn func(context.Context) error) {
 func (sd *Coordinator) OnStop(name string, fn func(context.Context) error) {
 	sd.mu.Lock()
 	defer sd.mu.Unlock()
-	sd.hooks = append(sd.hooks, closer{NewWork(closing, name), fn})
+	sd.hooks = append(sd.hooks, closer{NewWork(stopping, name), fn})
 }
 
 // closeAll takes one closer at a time, so that one registered meanwhile runs too.
@@ -63,10 +66,16 @@ func (sd *Coordinator) close(cl closer, last bool) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		run.doOrReport(cl.fn, func() {})
+		run.doOrReport(func(c context.Context) error {
+			err := cl.fn(c)
+			if c.Err() != nil {
+				return errOverran
+			}
+			return err
+		}, func() {})
 	}()
 	sd.await(done, end)
-	sd.name("did not return in time", never, everything)
+	sd.name(errOverran.Error(), never, everything)
 }
 
 // doOrReport is the whole run of work whose failure makes the shutdown incomplete.
@@ -78,14 +87,10 @@ func (r *Run) doOrReport(fn func(context.Context) error, failed func()) {
 			return
 		}
 		failed()
-		reason := err.Error()
-		if errors.Is(err, context.DeadlineExceeded) && r.c.Err() != nil {
-			reason = "did not finish in time: " + reason
-		}
 		r.sd.mu.Lock()
 		if !r.named {
 			r.named = true
-			r.sd.record(Unfinished{Component: r.work.String(), Reason: reason})
+			r.sd.record(Unfinished{Component: r.work.String(), Reason: fmt.Sprint(err)})
 		}
 		r.sd.mu.Unlock()
 		r.sd.Log().With(zap.Stringer("component", r.work)).Error("could not stop", ErrorFields(err)...)

@@ -36,6 +36,7 @@ type Coordinator struct {
 	listeners      []*listener
 	opening        bool        // the list of listeners is final
 	serves         []*listener // that list, if the start succeeded
+	afterStart     []func()
 	hooks, closers []closer
 }
 
@@ -55,7 +56,7 @@ func New(s Settings, log *zap.Logger) *Coordinator {
 // Configure replaces the settings and the logger, for a Coordinator that had to
 // exist before they were known. A shutdown under way keeps its timings.
 func (sd *Coordinator) Configure(s Settings, log *zap.Logger) {
-	sd.log.Store(sd.relay.wrap(log))
+	sd.log.Store(sd.relay.wrap(log.WithOptions(sd.OnFatal())))
 	sd.mu.Lock()
 	defer sd.mu.Unlock()
 	sd.settings = s
@@ -78,6 +79,20 @@ func (sd *Coordinator) Stage() Stage { return Stage(sd.stage.Load()) }
 // Started is closed when the hooks have run and background work may begin. It
 // stays open if the start fails or is cancelled, so select on Stopping too.
 func (sd *Coordinator) Started() <-chan struct{} { return sd.started }
+
+// AfterStart has fn called when the hooks have run and the sockets are open, just
+// before the service is ready; or at once, if that has happened. It must not block.
+func (sd *Coordinator) AfterStart(fn func()) {
+	sd.mu.Lock()
+	late := sd.opening
+	if !late {
+		sd.afterStart = append(sd.afterStart, fn)
+	}
+	sd.mu.Unlock()
+	if late {
+		fn()
+	}
+}
 
 // Stopping is closed at the notice, when the shutdown begins.
 func (sd *Coordinator) Stopping() <-chan struct{} { return sd.stopping }

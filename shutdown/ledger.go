@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
 )
 
 // listed bounds the report. What comes after is counted in one last entry.
@@ -47,11 +48,16 @@ func (sd *Coordinator) Incomplete(reason string) {
 	}
 }
 
-// Abort ends the service with exit code 1 and a report, but without waiting for
-// any work or running any hook. It returns at once.
-func (sd *Coordinator) Abort(component, reason string) {
-	sd.note(Unfinished{Component: component, Reason: reason})
-	sd.Hurry(component, 0)
+// OnFatal is the option that makes a logger's Fatal leave a report. The service
+// still exits 1 at once, without waiting for any work or running any hook.
+func (sd *Coordinator) OnFatal() zap.Option { return zap.WithFatalHook(fatal{sd}) }
+
+type fatal struct{ sd *Coordinator }
+
+func (f fatal) OnWrite(e *zapcore.CheckedEntry, _ []zap.Field) {
+	f.sd.note(Unfinished{Component: "Fatal", Reason: e.Message})
+	f.sd.Hurry("Fatal", 0)
+	runtime.Goexit()
 }
 
 func (sd *Coordinator) note(u Unfinished) (first bool) {

@@ -61,6 +61,9 @@ func (sd *Coordinator) open(c context.Context) (err error) {
 		}
 		sd.Log().Info("listening", zap.String("listener", l.work.name), zap.Stringer("addr", l.Socket.Addr()))
 	}
+	for _, fn := range sd.afterStart {
+		fn()
+	}
 
 	sd.mu.Lock()
 	if sd.passed.has(noticed) {
@@ -92,8 +95,7 @@ func (sd *Coordinator) closeUnserved() {
 
 func (sd *Coordinator) serve(l *listener) {
 	defer close(l.served)
-	// Untracked, since the run of Stop waits for it.
-	err := (&Run{work: l.work}).Do(func(context.Context) error { return l.Serve(l.Socket) })
+	err := Recover(func() error { return l.Serve(l.Socket) })
 	if _, panicked := errors.AsType[*Panic](err); panicked || sd.Stage() < Listeners {
 		if err == nil {
 			err = errors.New("it stopped serving")

@@ -98,7 +98,7 @@ func (sd *Coordinator) seal() Report {
 func (sd *Coordinator) announce(terminationLog string) Report {
 	t := sd.plan()
 	left := time.Until(t.hard) - t.margin()/4
-	if left <= 0 { // after Abort, or on a starved machine: a late report beats none
+	if left <= 0 { // after Fatal, or on a starved machine: a late report beats none
 		left = 100 * time.Millisecond
 	}
 	giveUp := time.Now().Add(min(left, time.Second))

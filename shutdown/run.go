@@ -3,13 +3,9 @@ package shutdown
 import (
 	"context"
 	"errors"
-	"fmt"
-	"runtime/debug"
 	"runtime/pprof"
 	"sync/atomic"
 	"time"
-
-	"go.uber.org/zap"
 
 	"github.com/lastcall/lastcall/ctx"
 )
@@ -54,16 +50,8 @@ func (r *Run) Do(fn func(context.Context) error) (err error) {
 		return ctx.ErrShutdown
 	}
 	pprof.SetGoroutineLabels(r.work.labels)
-	defer func() {
-		pprof.SetGoroutineLabels(context.Background())
-		if v := recover(); v != nil {
-			cause, ok := v.(error)
-			if !ok {
-				cause = errors.New(fmt.Sprint(v))
-			}
-			err = &Panic{cause, string(debug.Stack())}
-		}
-	}()
+	defer pprof.SetGoroutineLabels(context.Background())
+	defer recoverInto(&err)
 	return fn(r.c)
 }
 
@@ -92,21 +80,4 @@ func (r *Run) doOrFail(fn func(context.Context) error) {
 func (r *Run) interrupt() {
 	r.interrupted = true
 	r.Cancel(ctx.ErrShutdown)
-}
-
-// Panic is a recovered panic.
-type Panic struct {
-	Err   error // the value, as an error
-	Stack string
-}
-
-func (p *Panic) Error() string { return fmt.Sprint("panic: ", p.Err) }
-func (p *Panic) Unwrap() error { return p.Err }
-
-// ErrorFields are the log fields for err, with the stack if it is a panic.
-func ErrorFields(err error) []zap.Field {
-	if p, ok := errors.AsType[*Panic](err); ok {
-		return []zap.Field{zap.Error(err), zap.String("stack", p.Stack)}
-	}
-	return []zap.Field{zap.Error(err)}
 }

@@ -103,18 +103,6 @@ func (sd *Coordinator) Running() []Activity {
 	})
 }
 
-// Requests returns the number of requests and streams in flight.
-func (sd *Coordinator) Requests() (n int) {
-	sd.mu.Lock()
-	defer sd.mu.Unlock()
-	for r := range sd.all() {
-		if r.work.rule().counted == requests {
-			n++
-		}
-	}
-	return n
-}
-
 func (sd *Coordinator) reach(m moment) {
 	sd.mu.Lock()
 	defer sd.mu.Unlock()

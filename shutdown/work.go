@@ -26,6 +26,8 @@ const (
 	Action
 	// Fetch is refused and cancelled at the notice.
 	Fetch
+	// Check is treated as a Fetch.
+	Check
 	// Message is admitted until the budget ends, and only that cancels it.
 	// Admit it before its Fetch is done.
 	Message
@@ -35,6 +37,7 @@ const (
 
 	starting
 	listening
+	stopping
 	closing
 )
 
@@ -77,11 +80,13 @@ var rules = [...]rule{
 	Worker:    {"worker", noticed, workersCancelled, runs, false},
 	Action:    {"action", noticed, workersCancelled, runs, false},
 	Fetch:     {"fetch", noticed, noticed, uncounted, false},
+	Check:     {"check", noticed, noticed, uncounted, false},
 	Message:   {"message", budgetSpent, budgetSpent, runs, false},
 	Job:       {"job", listenersDone | budgetSpent, budgetSpent, runs, false},
 	starting:  {"start", noticed, noticed, uncounted, false},
 	listening: {"listener", never, budgetSpent, uncounted, true},
-	closing:   {"hook", never, never, uncounted, false},
+	stopping:  {"hook", never, never, uncounted, false},
+	closing:   {"closer", never, never, uncounted, false},
 }
 
 func everything(rule) bool { return true }

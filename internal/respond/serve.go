@@ -2,7 +2,6 @@ package respond
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -18,6 +17,9 @@ const Endless time.Duration = math.MinInt64
 // deadline trails the context's by this much, so that the cause is the deadline.
 const readLag = 20 * time.Millisecond
 
+// A cancelled stream has this long to write its last words.
+const partingGrace = 5 * time.Second
+
 // CheckDeadline refuses what is neither positive nor Endless.
 func CheckDeadline(d time.Duration) error {
 	if d <= 0 && d != Endless {
@@ -26,20 +28,24 @@ func CheckDeadline(d time.Duration) error {
 	return nil
 }
 
-// Serve calls h with the context c, ended after d. If h returns unanswered once
-// the context has ended, the answer is 504 for the deadline and otherwise 503.
-func (w *Writer) Serve(c context.Context, d time.Duration, h http.Handler, r *http.Request) {
-	var end time.Time
+// Serve calls h with the context c, ended after d, and reports whether the
+// deadline passed. If h returns unanswered once the context has ended, the answer
+// is 504 for the deadline and otherwise 503.
+func (w *Writer) Serve(c context.Context, d time.Duration, h http.Handler, r *http.Request) (expired bool) {
 	if d != Endless {
 		var cancel context.CancelFunc
 		c, cancel = context.WithTimeout(c, d)
 		defer cancel()
-		end, _ = c.Deadline()
-		w.deadline = end
-		if r.ContentLength != 0 {
-			_ = http.NewResponseController(w.ResponseWriter).SetReadDeadline(end.Add(readLag))
-			defer w.retireIfSpoiled(r)
+	}
+	end, bounded := c.Deadline()
+	w.deadline = end
+	if r.ContentLength != 0 {
+		var readEnd time.Time // none, in place of the server's ReadTimeout
+		if bounded {
+			readEnd = end.Add(readLag)
 		}
+		_ = http.NewResponseController(w.ResponseWriter).SetReadDeadline(readEnd)
+		defer w.retireIfSpoiled(r)
 	}
 	inner := r.WithContext(c)
 	defer func() {
@@ -51,12 +57,35 @@ func (w *Writer) Serve(c context.Context, d time.Duration, h http.Handler, r *ht
 
 	h.ServeHTTP(w, inner)
 
+	// By the clock, since a call that was given the deadline can fail before the context does.
+	expired = bounded && (!w.answered || c.Err() != nil) && time.Until(end) <= 0
 	switch {
 	case w.answered:
-	case errors.Is(c.Err(), context.DeadlineExceeded), d != Endless && time.Until(end) <= 0:
+	case expired:
 		w.Refuse(http.StatusGatewayTimeout)
 	case c.Err() != nil:
 		w.Refuse(http.StatusServiceUnavailable)
+	}
+	return expired
+}
+
+// Unblock makes the reads and writes of a stream fail soon after c ends, so that
+// a client that has gone quiet cannot hold its handler. Call stop before the
+// handler returns.
+func (w *Writer) Unblock(c context.Context, r *http.Request) (stop func()) {
+	done := make(chan struct{})
+	prevent := context.AfterFunc(c, func() {
+		defer close(done)
+		rc := http.NewResponseController(w.ResponseWriter)
+		_ = rc.SetWriteDeadline(time.Now().Add(partingGrace))
+		if r.ContentLength != 0 {
+			_ = rc.SetReadDeadline(time.Now())
+		}
+	})
+	return func() {
+		if !prevent() {
+			<-done
+		}
 	}
 }
 

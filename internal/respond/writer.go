@@ -30,11 +30,16 @@ type Writer struct {
 	deadline           time.Time // zero once the write deadline is set, or if there is none
 }
 
+// Wrap returns w as a Writer.
+func Wrap(w http.ResponseWriter) *Writer {
+	if already, ok := w.(*Writer); ok {
+		return already
+	}
+	return &Writer{ResponseWriter: w}
+}
+
 // Answered reports whether the status is settled or the connection hijacked.
 func (w *Writer) Answered() bool { return w.answered }
-
-// Hijacked reports whether the handler took over the connection.
-func (w *Writer) Hijacked() bool { return w.hijacked }
 
 // Settle marks the start of the answer, after which headers have no effect.
 func (w *Writer) Settle() {

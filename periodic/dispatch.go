@@ -1,0 +1,151 @@
+package periodic
+
+import (
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/lastcall/lastcall/shutdown"
+)
+
+// longestSleep bounds how late a jump of the wall clock is noticed, since timers
+// run on the monotonic one.
+const longestSleep = time.Second
+
+// dispatcher starts runs when they are due. It has no goroutine while idle: one
+// timer starts one, which runs due tasks until none is left.
+type dispatcher struct {
+	queue    queue
+	wall     func() time.Time
+	timer    *time.Timer
+	alarm    instant // when the timer fires, or never
+	scouting bool    // a goroutine is on its way to the queue
+
+	seenWall instant   // the clocks at the last wake-up, to detect a jump
+	seenAt   time.Time // monotonic
+}
+
+func (d *dispatcher) now() instant { return instant(d.wall().UnixNano()) }
+
+// arm queues t for its next slot, or at once, or takes it out if it may not run.
+func (s *Scheduler) arm(t *task, now instant, atOnce bool) {
+	_, delayed := t.delay()
+	switch {
+	case !s.mayRun(t) || t.paused || t.removed:
+		s.queue.set(t, never)
+	case delayed && t.run != nil:
+		s.watch(t, now)
+	case atOnce && t.run == nil && now >= t.slot, delayed:
+		s.queue.set(t, now.add(t.jitter))
+	default:
+		s.advance(t, now)
+	}
+	s.attend(now)
+}
+
+// advance queues t for its first slot after now, so that missed slots collapse.
+func (s *Scheduler) advance(t *task, now instant) {
+	next, err := t.after(max(t.slot, now.add(-t.jitter)))
+	if err != nil {
+		s.sd.Log().With(zap.String("task", t.work.Name())).Error("a task's schedule failed, so it will not run again", shutdown.ErrorFields(err)...)
+	}
+	if next != never {
+		next = next.add(t.jitter)
+	}
+	s.queue.set(t, next)
+}
+
+// watch queues a running Delay task, which has no next slot, for a warning.
+func (s *Scheduler) watch(t *task, now instant) {
+	d, _ := t.delay()
+	s.queue.set(t, now.add(max(d, reminder)))
+}
+
+// attend makes sure that somebody comes to the queue in time, however long the
+// caller is about to block. That keeps a slow task from delaying the others.
+func (s *Scheduler) attend(now instant) {
+	first := s.queue.first()
+	switch {
+	case s.scouting || first == never:
+	case first <= now:
+		s.scouting = true
+		go s.scout()
+	case first < s.alarm || s.alarm == never:
+		s.alarm = min(first, now.add(longestSleep))
+		if s.timer == nil {
+			s.timer = time.AfterFunc(s.alarm.sub(now), s.wake)
+		} else {
+			s.timer.Reset(s.alarm.sub(now))
+		}
+	}
+}
+
+func (s *Scheduler) wake() {
+	s.mu.Lock()
+	s.alarm = never
+	now := s.now()
+	s.followClock(now)
+	s.dispatch(now)
+}
+
+func (s *Scheduler) scout() {
+	s.mu.Lock()
+	s.scouting = false
+	s.dispatch(s.now())
+}
+
+// dispatch runs due tasks on this goroutine until none is left. It is entered
+// with s.mu held, and releases it.
+func (s *Scheduler) dispatch(now instant) {
+	for s.sd.Stage() < shutdown.Notice {
+		e, ok := s.take(now)
+		s.attend(now)
+		if !ok {
+			break
+		}
+		s.mu.Unlock()
+		now = s.execute(&e)
+		s.mu.Lock()
+	}
+	s.mu.Unlock()
+}
+
+// take begins the first due run, skipping the slots of tasks that are running.
+func (s *Scheduler) take(now instant) (execution, bool) {
+	for s.queue.first() <= now {
+		t, due := s.queue[0].task, s.queue[0].due
+		_, delayed := t.delay()
+		slot := due.add(-t.jitter)
+		if delayed {
+			s.watch(t, now)
+		} else {
+			t.slot = slot
+			s.advance(t, now)
+		}
+		if t.run == nil {
+			e, err := s.begin(t, slot, now)
+			return e, err == nil
+		}
+		if !delayed {
+			t.skipped++
+		}
+		s.warnOverrun(t, now)
+	}
+	return execution{}, false
+}
+
+// followClock moves Delay tasks with a wall clock that was set back, since their
+// interval is elapsed time.
+func (s *Scheduler) followClock(now instant) {
+	at := time.Now()
+	jump := now.sub(s.seenWall) - at.Sub(s.seenAt)
+	if !s.seenAt.IsZero() && jump < -longestSleep {
+		for _, e := range slices.Clone(s.queue) {
+			if d, delayed := e.task.delay(); delayed && e.due > now.add(d+e.task.jitter) {
+				s.queue.set(e.task, max(now, e.due.add(jump)))
+			}
+		}
+	}
+	s.seenWall, s.seenAt = now, at
+}

@@ -1,0 +1,72 @@
+package periodic
+
+import (
+	"fmt"
+	"time"
+)
+
+// An Option changes how a task runs. A bad one fails the registration.
+type Option func(*options) error
+
+type options struct {
+	finish, atStart, everyReplica bool
+	timeout, jitter, backoff      time.Duration
+	retries                       int
+	zone                          *time.Location
+}
+
+// Finish lets a run in progress end by itself. At shutdown it is awaited without
+// being cancelled, and on demotion it gets one budget.
+func Finish() Option {
+	return func(o *options) error { o.finish = true; return nil }
+}
+
+// RunAtStart adds a run whenever the process becomes active, and when the task
+// is added to one that is.
+func RunAtStart() Option {
+	return func(o *options) error { o.atStart = true; return nil }
+}
+
+// EveryReplica is for local work, such as refreshing a cache. The task runs on
+// every replica, in either role, and takes no claim.
+func EveryReplica() Option {
+	return func(o *options) error { o.everyReplica = true; return nil }
+}
+
+// Timeout cancels a run after d, even a Finish one. Each retry gets d anew.
+func Timeout(d time.Duration) Option {
+	return func(o *options) error { o.timeout = d; return positive("Timeout", d) }
+}
+
+// Jitter starts each run up to d after its slot. The offset follows from the
+// task's name, so it is the same on every replica and after every restart.
+func Jitter(d time.Duration) Option {
+	return func(o *options) error { o.jitter = d; return positive("Jitter", d) }
+}
+
+// Retry tries a failed run up to n more times: after backoff, then twice as long
+// each time. It gives up rather than wait into the next slot, and no retry
+// starts once a shutdown has begun or the process is demoted.
+func Retry(n int, backoff time.Duration) Option {
+	return func(o *options) error {
+		if n < 1 {
+			return fmt.Errorf("option Retry: want at least 1 retry, not %d", n)
+		}
+		o.retries, o.backoff = n, backoff
+		return positive("Retry's backoff", backoff)
+	}
+}
+
+// Zone reads a cron schedule in the named zone, such as "Europe/Berlin".
+func Zone(name string) Option {
+	return func(o *options) (err error) { o.zone, err = time.LoadLocation(name); return err }
+}
+
+const longestOption = 10 * 365 * 24 * time.Hour
+
+func positive(what string, d time.Duration) error {
+	if d <= 0 || d > longestOption {
+		return fmt.Errorf("option %s: want more than zero and at most ten years, not %v", what, d)
+	}
+	return nil
+}

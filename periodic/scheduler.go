@@ -1,0 +1,197 @@
+package periodic
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/lastcall/lastcall/ctx"
+	"github.com/lastcall/lastcall/release"
+	"github.com/lastcall/lastcall/shutdown"
+)
+
+// The errors of a Scheduler's methods, wrapped with the task's name. During a
+// shutdown, Trigger also gives ctx.ErrShutdown.
+var (
+	ErrNotFound = errors.New("there is no such task")
+	ErrRunning  = errors.New("it is already running")
+	ErrInactive = errors.New("this process is standby, or has not started")
+)
+
+// Scheduler runs tasks. Its methods are safe from any goroutine, a task's too.
+type Scheduler struct {
+	sd  *shutdown.Coordinator
+	log *zap.Logger // the author's, for the tasks themselves
+
+	mu              sync.Mutex
+	tasks           map[string]*task
+	observers       []ctx.Observer
+	started, active bool
+	demoted         chan struct{} // closed when this time as active ends
+	dispatcher
+}
+
+func newScheduler(sd *shutdown.Coordinator, log *zap.Logger, state *release.State) *Scheduler {
+	s := &Scheduler{sd: sd, log: log.WithOptions(sd.OnFatal()), tasks: map[string]*task{}, dispatcher: dispatcher{wall: time.Now, alarm: never}}
+	state.Follow(s.become)
+	sd.AfterStart(s.start)
+	return s
+}
+
+// Add registers a task, before or after the start. The name must be unique, and
+// at most 200 bytes. A panic or error in run is logged, and the next slot runs.
+// A slot that comes during a run is skipped. A Schedule's Next must be quick, and
+// must not call the Scheduler.
+func (s *Scheduler) Add(name string, schedule Schedule, run func(context.Context) error, opts ...Option) error {
+	spec, err := newSpec(name, schedule, run, opts)
+	if err != nil {
+		return fmt.Errorf("task %q: %w", name, err)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t := s.tasks[name]
+	switch {
+	case t == nil:
+		t = &task{index: -1}
+		s.tasks[name] = t
+	case !t.removed:
+		return fmt.Errorf("task %q: the name is taken", name)
+	}
+	// A removed task that is still running keeps its entry, so that its successor cannot overlap it.
+	t.spec, t.removed, t.paused = spec, false, false
+	s.arm(t, s.now(), t.atStart)
+	return nil
+}
+
+// Remove ends a task's schedule and frees its name. A run in progress goes on.
+func (s *Scheduler) Remove(name string) error {
+	return s.with(name, func(t *task) error {
+		t.removed = true
+		s.queue.set(t, never)
+		if t.run == nil {
+			delete(s.tasks, name)
+		}
+		return nil
+	})
+}
+
+// Pause holds back a task's slots until Resume. A run in progress goes on.
+func (s *Scheduler) Pause(_ context.Context, name string) error {
+	return s.with(name, func(t *task) error {
+		t.paused = true
+		s.queue.set(t, never)
+		return nil
+	})
+}
+
+// Resume undoes Pause. The slots in between are not made up.
+func (s *Scheduler) Resume(_ context.Context, name string) error {
+	return s.with(name, func(t *task) error {
+		if t.paused {
+			t.paused = false
+			s.arm(t, s.now(), false)
+		}
+		return nil
+	})
+}
+
+// Trigger starts a run now, even of a paused task, and does not wait for it.
+func (s *Scheduler) Trigger(_ context.Context, name string) error {
+	return s.with(name, func(t *task) error {
+		switch {
+		case t.run != nil:
+			return ErrRunning
+		case !s.mayRun(t):
+			return ErrInactive
+		}
+		now := s.now()
+		e, err := s.begin(t, now, now)
+		if err == nil {
+			e.rare = true
+			go s.execute(&e)
+		}
+		return err
+	})
+}
+
+// Observe has o told of every run that begins from now on.
+func (s *Scheduler) Observe(o ctx.Observer) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.observers = append(slices.Clip(s.observers), o)
+}
+
+func (s *Scheduler) with(name string, fn func(*task) error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	err := ErrNotFound
+	if t := s.tasks[name]; t != nil && !t.removed {
+		err = fn(t)
+	}
+	if err != nil {
+		return fmt.Errorf("task %q: %w", name, err)
+	}
+	return nil
+}
+
+func (s *Scheduler) mayRun(t *task) bool { return s.started && (s.active || t.everyReplica) }
+
+func (s *Scheduler) start() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.started = true
+	now, shared := s.now(), 0
+	for _, t := range s.tasks {
+		s.arm(t, now, t.atStart)
+		if !t.everyReplica {
+			shared++
+		}
+	}
+	if shared > 0 {
+		s.sd.Log().Info("no store: every replica of the active release runs each task", zap.Int("tasks", shared), zap.Bool("active", s.active))
+	}
+}
+
+func (s *Scheduler) become(role release.Role) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.active == (role == release.Active) {
+		return
+	}
+	if s.active = !s.active; s.active {
+		s.demoted = make(chan struct{})
+	} else {
+		close(s.demoted)
+	}
+	now := s.now()
+	for _, t := range s.tasks {
+		if t.everyReplica {
+			continue
+		}
+		s.arm(t, now, t.atStart)
+		if !s.active && t.run != nil {
+			s.demote(t)
+		}
+	}
+}
+
+// demote cancels t's run, after one budget if it is a Finish one.
+func (s *Scheduler) demote(t *task) {
+	run, work := t.run, t.work
+	if !t.finish {
+		run.Cancel(ctx.ErrDemoted)
+		return
+	}
+	cut := time.AfterFunc(s.sd.Settings().Budget, func() {
+		if run.Context().Err() == nil {
+			s.sd.Incomplete(work.String() + " did not finish within a budget of the demotion")
+			run.Cancel(ctx.ErrDemoted)
+		}
+	})
+	context.AfterFunc(run.Context(), func() { cut.Stop() })
+}

@@ -1,0 +1,100 @@
+package runtime
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"regexp"
+	"strings"
+	"sync/atomic"
+
+	"go.uber.org/dig"
+	"go.uber.org/fx/fxevent"
+	"go.uber.org/zap/zapcore"
+
+	"github.com/lastcall/lastcall/internal/env"
+	"github.com/lastcall/lastcall/shutdown"
+)
+
+// events follows fx as it builds the app. It logs at debug level, errors too,
+// since the failure of the start is logged once, in full.
+type events struct {
+	c       context.Context
+	sd      *shutdown.Coordinator
+	early   []fxevent.Event // until the author's logger is known
+	log     *fxevent.ZapLogger
+	current atomic.Pointer[string] // the constructor or invoked function that is running
+	invoked string
+	failed  string
+}
+
+func (e *events) LogEvent(event fxevent.Event) {
+	switch event := event.(type) {
+	case *fxevent.Invoking:
+		e.invoked = event.FunctionName
+		e.entering(e.invoked)
+	case *fxevent.BeforeRun:
+		e.entering(event.Name)
+	case *fxevent.Run:
+		if event.Err != nil && e.failed == "" {
+			e.failed = readable(event.Name)
+		}
+		invoked := e.invoked
+		e.current.Store(&invoked)
+	case *fxevent.Invoked:
+		e.current.Store(nil)
+	}
+	if e.log == nil {
+		e.early = append(e.early, event)
+	} else {
+		e.log.LogEvent(event)
+	}
+}
+
+func (e *events) entering(function string) {
+	if e.c.Err() != nil {
+		panic(abandoned{}) // fx.New takes no context, and this is the only way out of it
+	}
+	e.current.Store(&function)
+}
+
+// abandoned unwinds fx.New once the start is cancelled.
+type abandoned struct{}
+
+func (abandoned) Error() string { return "the start was cancelled" }
+
+// explain trims fx's chain of "could not build" down to who failed, and why.
+func (e *events) explain(err error) error {
+	if errors.Is(err, abandoned{}) {
+		return e.c.Err()
+	}
+	root := dig.RootCause(err)
+	if _, ours := errors.AsType[*env.Error](root); ours {
+		return root
+	}
+	if _, wiring := errors.AsType[dig.Error](root); wiring {
+		return err
+	}
+	if e.failed == "" {
+		return root
+	}
+	return fmt.Errorf("%s: %w", e.failed, root)
+}
+
+func (e *events) flush() {
+	e.log = &fxevent.ZapLogger{Logger: e.sd.Log()}
+	e.log.UseLogLevel(zapcore.DebugLevel)
+	e.log.UseErrorLevel(zapcore.DebugLevel)
+	for _, event := range e.early {
+		e.log.LogEvent(event)
+	}
+	e.early = nil
+}
+
+var functionName = regexp.MustCompile(`^(?:fx\.Annotate\()?(.*?)(?:\(\).*)?$`)
+
+// readable turns fx's name for a function into pkg.Func.
+func readable(name string) string {
+	return path.Base(functionName.FindStringSubmatch(strings.ReplaceAll(name, "\n", " "))[1])
+}

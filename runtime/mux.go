@@ -1,0 +1,171 @@
+package runtime
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"regexp"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/fx"
+	"go.uber.org/zap"
+
+	"github.com/lastcall/lastcall/ctx"
+	"github.com/lastcall/lastcall/internal/respond"
+	"github.com/lastcall/lastcall/shutdown"
+)
+
+// Route serves a pattern with a method of T, which fx injects. See [Mux.Handle].
+func Route[T any](pattern string, deadline time.Duration, method func(T, http.ResponseWriter, *http.Request)) fx.Option {
+	return fx.Invoke(func(m *Mux, receiver T) error {
+		if method == nil {
+			return m.add(pattern, deadline, nil)
+		}
+		return m.add(pattern, deadline, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { method(receiver, w, r) }))
+	})
+}
+
+// RouteFunc serves a pattern with a function. See [Mux.Handle].
+func RouteFunc(pattern string, deadline time.Duration, h http.HandlerFunc) fx.Option {
+	return fx.Invoke(func(m *Mux) error { return m.add(pattern, deadline, h) })
+}
+
+// Mux is the service's router. Each request on it has a deadline and a logger,
+// and is awaited at shutdown.
+type Mux struct {
+	sd  *shutdown.Coordinator
+	log *zap.Logger
+	mux http.ServeMux
+
+	mu     sync.Mutex
+	routes []*route
+}
+
+func newMux(sd *shutdown.Coordinator, log *zap.Logger) *Mux {
+	return &Mux{sd: sd, log: log.WithOptions(sd.OnFatal())}
+}
+
+// Handle serves a pattern of http.ServeMux with h, which can be another router.
+// The deadline works as in [ctx.Deadline], and must be positive or [ctx.Stream].
+// A bad registration fails the service, with exit code 3.
+func (m *Mux) Handle(pattern string, deadline time.Duration, h http.Handler) {
+	if err := m.add(pattern, deadline, h); err != nil {
+		m.sd.Fail("start", err)
+	}
+}
+
+// ServeHTTP implements http.Handler.
+func (m *Mux) ServeHTTP(w http.ResponseWriter, r *http.Request) { m.mux.ServeHTTP(w, r) }
+
+var (
+	probePattern = regexp.MustCompile(`^((GET|HEAD)\s)?[^/\s]*\s*/(ready|live)$`)
+	registeredAt = regexp.MustCompile(` \(registered at [^)]*\)`) // always this file
+)
+
+func (m *Mux) add(pattern string, deadline time.Duration, h http.Handler) error {
+	kind := shutdown.Request
+	if deadline == ctx.Stream {
+		kind = shutdown.Stream
+	}
+	r := &route{mux: m, work: shutdown.NewWork(kind, pattern), deadline: deadline, handler: h}
+
+	err := respond.CheckDeadline(deadline)
+	if f, isFunc := h.(http.HandlerFunc); h == nil || isFunc && f == nil {
+		err = errors.New("the handler is nil")
+	}
+	if probePattern.MatchString(pattern) {
+		err = errors.New("the runtime answers this probe; add to it with runtime.ReadyCheck")
+	}
+	if err == nil {
+		err = shutdown.Recover(func() error { m.mux.Handle(pattern, r); return nil })
+	}
+	if p, ok := errors.AsType[*shutdown.Panic](err); ok {
+		err = errors.New(registeredAt.ReplaceAllString(p.Err.Error(), ""))
+	}
+	if err != nil {
+		return fmt.Errorf("route %q: %w", pattern, err)
+	}
+
+	if budget := m.sd.Settings().Budget; deadline > budget {
+		m.sd.Log().Warn("a route's deadline is longer than the budget, so a shutdown may cut it short",
+			zap.String("route", pattern), zap.Stringer("deadline", deadline), zap.Stringer("budget", budget))
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.routes = append(m.routes, r)
+	return nil
+}
+
+// RouteStatus is a route and its counts.
+type RouteStatus struct {
+	Pattern  string
+	Deadline time.Duration
+	InFlight int64
+	Expired  int64 // requests that reached the deadline
+}
+
+// Routes lists the routes in order of registration.
+func (m *Mux) Routes() []RouteStatus {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	list := make([]RouteStatus, len(m.routes))
+	for i, r := range m.routes {
+		list[i] = RouteStatus{r.work.Name(), r.deadline, r.inFlight.Load(), r.expired.Load()}
+	}
+	return list
+}
+
+type route struct {
+	mux               *Mux
+	work              *shutdown.Work
+	deadline          time.Duration
+	handler           http.Handler
+	inFlight, expired atomic.Int64
+}
+
+// always is for streams: a connection that has carried one is not worth waiting for.
+var always = func() (b *atomic.Bool) { b = new(atomic.Bool); b.Store(true); return b }()
+
+func (rt *route) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
+	sd, w := rt.mux.sd, respond.Wrap(rw)
+	run, err := sd.Admit(ctx.WithRequest(r, rt.mux.log, rt.work.Name()), rt.work)
+	if err != nil {
+		w.Refuse(http.StatusServiceUnavailable)
+		return
+	}
+	defer run.Done()
+	rt.inFlight.Add(1)
+	defer rt.inFlight.Add(-1)
+
+	if rt.deadline == ctx.Stream {
+		defer w.Unblock(run.Context(), r)()
+		if r.ProtoMajor == 1 {
+			w.Closing = always
+		}
+	}
+	err = run.Do(func(c context.Context) error {
+		if w.Serve(c, rt.deadline, rt.handler, r) {
+			rt.expired.Add(1)
+		}
+		return nil
+	})
+	if err != nil {
+		answerPanic(w, err, sd.Log().With(zap.String("route", rt.work.Name()), zap.String("request_id", ctx.RequestID(run.Context()))))
+	}
+}
+
+// answerPanic answers 500. If the answer has begun it breaks the connection, so
+// that the client cannot take a part for the whole.
+func answerPanic(w *respond.Writer, err error, log *zap.Logger) {
+	if !errors.Is(err, http.ErrAbortHandler) {
+		log.Error("handler panicked", shutdown.ErrorFields(err)...)
+		if !w.Answered() {
+			w.Refuse(http.StatusInternalServerError)
+			return
+		}
+	}
+	panic(http.ErrAbortHandler)
+}

@@ -1,0 +1,69 @@
+package runtime
+
+import (
+	"errors"
+	"strings"
+
+	"go.uber.org/fx"
+	"go.uber.org/zap/zapcore"
+
+	"github.com/lastcall/lastcall/internal/env"
+	"github.com/lastcall/lastcall/release"
+	"github.com/lastcall/lastcall/shutdown"
+)
+
+// Settings are those of the whole service.
+type Settings struct {
+	Development bool          // LASTCALL_ENV=development: no drain wait, console logs, loopback address
+	Addr        string        // LASTCALL_ADDR
+	LogLevel    zapcore.Level // LASTCALL_LOG_LEVEL, for the default logger
+	Shutdown    shutdown.Settings
+	Release     release.Settings
+}
+
+type defaults func(*Settings)
+
+// Defaults lets code change the default settings. The environment still wins.
+// A service has at most one.
+func Defaults(set func(*Settings)) fx.Option { return fx.Supply(defaults(set)) }
+
+// LoadSettings starts from the built-in settings, applies defaults if it is not
+// nil, and then the environment. The error names each bad variable.
+func LoadSettings(getenv func(string) string, defaults func(*Settings)) (Settings, error) {
+	s := Settings{Addr: ":8080", Shutdown: shutdown.DefaultSettings(), Release: release.DefaultSettings()}
+	if defaults != nil {
+		defaults(&s)
+	}
+	mode := env.Read(getenv, "LASTCALL_ENV", &s.Development, env.Either("production", "development"))
+	if s.Development {
+		s.Shutdown.Drain = 0
+		if strings.HasPrefix(s.Addr, ":") {
+			s.Addr = "127.0.0.1" + s.Addr
+		}
+	}
+	err := errors.Join(
+		mode,
+		env.Read(getenv, "LASTCALL_ADDR", &s.Addr, env.Addr),
+		env.Read(getenv, "LASTCALL_LOG_LEVEL", &s.LogLevel, parseLevel),
+		s.Shutdown.Load(getenv),
+		s.Release.Load(getenv),
+	)
+	return s, err
+}
+
+func parseLevel(s string) (zapcore.Level, error) {
+	level, err := zapcore.ParseLevel(s)
+	if err != nil || level > zapcore.ErrorLevel {
+		return 0, errors.New("want debug, info, warn or error")
+	}
+	return level, nil
+}
+
+type settingsParams struct {
+	fx.In
+	Defaults defaults `optional:"true"`
+}
+
+func (a *app) settings(p settingsParams) (Settings, error) {
+	return LoadSettings(a.Getenv, p.Defaults)
+}
