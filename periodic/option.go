@@ -3,6 +3,8 @@ package periodic
 import (
 	"fmt"
 	"time"
+
+	"github.com/lastcall/lastcall/internal/zone"
 )
 
 // An Option changes how a task runs. A bad one fails the registration.
@@ -59,7 +61,7 @@ func Retry(n int, backoff time.Duration) Option {
 
 // Zone reads a cron schedule in the named zone, such as "Europe/Berlin".
 func Zone(name string) Option {
-	return func(o *options) (err error) { o.zone, err = time.LoadLocation(name); return err }
+	return func(o *options) (err error) { o.zone, err = zone.Load(name); return err }
 }
 
 const longestOption = 10 * 365 * 24 * time.Hour
