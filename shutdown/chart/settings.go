@@ -1,0 +1,120 @@
+package chart
+
+import (
+	"errors"
+	"net"
+	"strings"
+
+	"github.com/lastcall/lastcall/internal/env"
+)
+
+const (
+	envDrain      = "LASTCALL_DRAIN"
+	envBudget     = "LASTCALL_BUDGET"
+	envCloseGrace = "LASTCALL_CLOSE_GRACE"
+	envMode       = "LASTCALL_ENV"
+	envShutdown   = "LASTCALL_SHUTDOWN"
+)
+
+// settings are a container's Settings, with defaults in place of the unsettled ones.
+type settings struct {
+	Settings
+	unsettled map[string]bool // variables that are unknown or refused
+}
+
+func (k *container) checkSettings() settings {
+	s := settings{unsettled: map[string]bool{}}
+	getenv := func(name string) string {
+		v := k.env.lookup(name)
+		if v.missing != "" {
+			k.find(Fail, "setting", v.at, v.missing+", so the container cannot start", "add the key, or correct the reference")
+			s.unsettled[name] = true
+		}
+		if s.unsettled[name] || (v.unknown != "" && v.maybeIn == "") {
+			return ""
+		}
+		return v.value
+	}
+
+	var err error
+	s.Settings, err = k.in.Load(getenv)
+	for _, refusal := range leaves(errors.Join(err, k.loadAdmin(getenv))) {
+		at, problem := k.spec.get("env"), refusal.Error()
+		if e, ok := errors.AsType[*env.Error](refusal); ok {
+			s.unsettled[e.Name] = true
+			v := k.env.lookup(e.Name)
+			if v.at.obj != nil {
+				at = v.at
+			}
+			if v.secret {
+				problem = e.Name + ", whose value is in a Secret"
+			}
+		}
+		k.find(Fail, "setting", at, "the runtime would refuse "+problem, "correct the value")
+	}
+	if err != nil {
+		s.Settings, _ = k.in.Load(getenv) // without what was refused
+	}
+
+	k.checkResolved(s)
+	if s.Development {
+		k.find(Fail, "development", k.env.lookup(envMode).at,
+			"development mode skips the drain wait and listens on loopback", "remove "+envMode+", or set it to production")
+	}
+	if s.Shutdown.Immediate {
+		k.find(Fail, "immediate", k.env.lookup(envShutdown).at,
+			"immediate mode drops the work in flight at every stop", "remove "+envShutdown+", or set it to graceful")
+	}
+	return s
+}
+
+// checkResolved reports the unknown variables that a verdict depends on. Any absent
+// envFrom source might set a mode, so only its bearing on the timings counts.
+func (k *container) checkResolved(s settings) {
+	var guessed []string
+	for _, name := range []string{envDrain, envBudget, envCloseGrace, envMode, envShutdown} {
+		switch v := k.env.lookup(name); {
+		case v.unknown == "":
+			continue
+		case v.maybeIn == "":
+			k.find(Unknown, "unresolved", v.at, name+" "+v.unknown,
+				"pass its source as another PATH, or its value with --env "+name+"=VALUE")
+		case name != envMode && name != envShutdown:
+			guessed = append(guessed, name)
+		}
+		s.unsettled[name] = true
+	}
+	if len(guessed) > 0 {
+		v := k.env.lookup(guessed[0])
+		k.find(Unknown, "unresolved", k.spec.get("envFrom"), strings.Join(guessed, ", ")+" "+v.unknown,
+			"pass it as another PATH or, if it holds no setting, pass --ignore-env-from "+v.maybeIn)
+	}
+}
+
+// loadAdmin refuses what admin.Module would.
+func (k *container) loadAdmin(getenv env.Source) error {
+	const name = "LASTCALL_ADMIN_ADDR"
+	var addr string
+	if err := env.Read(getenv, name, &addr, env.Addr); err != nil || addr == "" {
+		return err
+	}
+	host, _, _ := net.SplitHostPort(addr)
+	token := k.env.lookup("LASTCALL_ADMIN_TOKEN")
+	if strings.EqualFold(host, "localhost") || net.ParseIP(host).IsLoopback() ||
+		token.unknown != "" || strings.TrimSpace(token.value) != "" {
+		return nil
+	}
+	return &env.Error{Name: name, Value: addr, Err: errors.New("off loopback it needs LASTCALL_ADMIN_TOKEN")}
+}
+
+// leaves undoes errors.Join, however nested.
+func leaves(err error) (all []error) {
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		for _, err := range joined.Unwrap() {
+			all = append(all, leaves(err)...)
+		}
+	} else if err != nil {
+		all = append(all, err)
+	}
+	return all
+}
