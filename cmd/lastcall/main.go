@@ -33,6 +33,7 @@ func run(c context.Context, args []string, stdin io.Reader, stdout, stderr io.Wr
 	}
 	root.PersistentFlags().Bool("json", false, "print JSON")
 	root.AddCommand(drillCommand())
+	root.AddCommand(chartCommand())
 	root.AddCommand(nextCommand())
 	root.SetArgs(args)
 	root.SetIn(stdin)
