@@ -1,0 +1,127 @@
+package store
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/lastcall/lastcall/ctx"
+)
+
+const (
+	leaseTerm    = 6 * time.Second // in the store, from each renewal
+	leaseMargin  = time.Second     // the holder gives up this much sooner
+	renewEvery   = time.Second
+	renewTimeout = 2 * time.Second // leaves time to try another connection
+	retryEvery   = 250 * time.Millisecond
+)
+
+// Lease is one incarnation of a replica. Once lost it never comes back: the
+// replica takes another, under a new ID.
+type Lease struct {
+	ID string
+
+	c    context.Context
+	lose context.CancelCauseFunc
+
+	mu       sync.Mutex
+	deadline time.Time
+	timer    *time.Timer // cancels c, whatever the connection is doing
+}
+
+func newLeaseID() string {
+	host, _ := os.Hostname()
+	return fmt.Sprintf("%s/%d/%s", Text(host), os.Getpid(), strings.ToLower(rand.Text()[:8]))
+}
+
+func newLease(id string, sent time.Time) *Lease {
+	l := &Lease{ID: id, deadline: sent.Add(leaseTerm - leaseMargin)}
+	l.c, l.lose = context.WithCancelCause(context.Background())
+	l.timer = time.AfterFunc(time.Until(l.deadline), func() { l.lose(ctx.ErrLeaseLost) })
+	return l
+}
+
+// Context is cancelled with ctx.ErrLeaseLost before the lease can expire in the store.
+func (l *Lease) Context() context.Context { return l.c }
+
+// Valid reports whether the lease stands. Unlike Context, it is right even in
+// the first instant after the process was stopped and continued. l may be nil.
+func (l *Lease) Valid() bool {
+	if l == nil {
+		return false
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.valid()
+}
+
+func (l *Lease) valid() bool { return l.c.Err() == nil && time.Until(l.deadline) > 0 }
+
+// extend counts from before the renewal was sent, so the store's term ends later.
+func (l *Lease) extend(sent time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.valid() && l.timer.Stop() {
+		l.deadline = sent.Add(leaseTerm - leaseMargin)
+		l.timer.Reset(time.Until(l.deadline))
+	}
+}
+
+func (l *Lease) end() {
+	l.timer.Stop()
+	l.lose(ctx.ErrLeaseLost)
+}
+
+// Live is the SQL condition that the lease with the given ID, a parameter or a
+// column, has not expired. It fences a holder's writes.
+func Live(id string) string {
+	return `EXISTS (SELECT 1 FROM lastcall_replicas l WHERE l.id = ` + id + ` AND l.expires > {now})`
+}
+
+// Gone is the SQL condition that a lease was released, or expired and was
+// removed. Unlike NOT Live, it cannot race with a renewal.
+func Gone(id string) string {
+	return `NOT EXISTS (SELECT 1 FROM lastcall_replicas l WHERE l.id = ` + id + `)`
+}
+
+// MayClaim is Live and, if the role comes from the store, the condition that the
+// lease's release is the active one.
+func (r *Replica) MayClaim(id string) string {
+	if !r.follows.Load() {
+		return Live(id)
+	}
+	return `EXISTS (SELECT 1 FROM lastcall_replicas l JOIN lastcall_services s ON s.service = l.service AND s.active = l.release
+		WHERE l.id = ` + id + ` AND l.expires > {now})`
+}
+
+// clock follows the store's clock on the monotonic one, and never runs ahead of it.
+type clock struct {
+	mu   sync.Mutex
+	read Time
+	at   time.Time
+}
+
+// observe takes a reading that was asked for at sent and has just arrived. One
+// that was slow to arrive does not replace a better one, unless it proves that
+// the store's clock was set back.
+func (k *clock) observe(read Time, sent time.Time) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	now := time.Now()
+	if k.read == 0 || read > k.read.Add(now.Sub(k.at)) || read < k.read.Add(sent.Sub(k.at)) {
+		k.read, k.at = read, now
+	}
+}
+
+func (k *clock) now() Time {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.read == 0 {
+		return 0
+	}
+	return k.read.Add(time.Since(k.at))
+}

@@ -1,0 +1,79 @@
+package store
+
+import (
+	"context"
+	"strings"
+	"sync"
+
+	"go.uber.org/zap"
+)
+
+const (
+	everyTopic   = "*"       // wakes all that poll
+	releaseTopic = "release" // wakes the renewal loop
+	answerTopic  = "answer"  // a renewal has ended, well or not
+)
+
+// Notify returns the statement that wakes a topic's subscribers, on every
+// replica of a service, when its transaction commits.
+func Notify(service, topic string) Stmt { return SQL(`{notify}`, service+"\n"+topic) }
+
+// Subscribe returns a channel that is signalled by a Notify of the topic, after
+// each renewal, and when a lease is taken or another is Gone. Signals coalesce.
+func (r *Replica) Subscribe(topic string) <-chan struct{} { return r.topics.subscribe(topic, true) }
+
+// Wake signals this replica's subscribers to a topic, without the store.
+func (r *Replica) Wake(topic string) { r.topics.wake(topic) }
+
+func (r *Replica) listen(c context.Context) {
+	for {
+		err := r.DB.Listen(c, func(payload string) {
+			if payload == "" { // something may have been missed
+				r.Refresh()
+			} else if topic, ok := strings.CutPrefix(payload, r.Service+"\n"); ok {
+				r.topics.wake(topic)
+			}
+		})
+		switch {
+		case c.Err() != nil:
+			return
+		case err == nil:
+			r.Log.Info("the store is behind a pooler, so changes are noticed by polling, within a second")
+			return
+		}
+		r.Log.Debug("not listening to the store", zap.Error(err))
+		pause(c, renewEvery, nil)
+	}
+}
+
+type topics struct {
+	mu  sync.Mutex
+	all []subscriber
+}
+
+type subscriber struct {
+	topic string
+	polls bool
+	wake  chan struct{}
+}
+
+func (t *topics) subscribe(topic string, polls bool) <-chan struct{} {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	wake := make(chan struct{}, 1)
+	t.all = append(t.all, subscriber{topic, polls, wake})
+	return wake
+}
+
+func (t *topics) wake(topic string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, s := range t.all {
+		if s.topic == topic || s.polls && topic == everyTopic {
+			select {
+			case s.wake <- struct{}{}:
+			default:
+			}
+		}
+	}
+}

@@ -1,0 +1,195 @@
+// Package pgdb is the store on PostgreSQL.
+package pgdb
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/lastcall/lastcall/internal/store"
+)
+
+// Dialect is PostgreSQL's.
+var Dialect = &store.Dialect{
+	Now:        `CAST(date_part('epoch', statement_timestamp()) * 1e6 AS BIGINT)`,
+	Notify:     `SELECT pg_notify('lastcall', $1)`,
+	SkipLocked: func(table string) string { return `FOR UPDATE OF ` + table + ` SKIP LOCKED` },
+	Rows: func(param string, columns []string) string {
+		return fmt.Sprintf(`json_to_recordset(CAST(%s AS JSON)) AS x(%s)`, param, strings.Join(columns, ", "))
+	},
+	HasSchema: `SELECT to_regclass('lastcall_schema') IS NOT NULL`,
+	Preamble: `-- Replicas that start together take turns.
+SELECT pg_advisory_xact_lock(hashtext('lastcall_schema'));
+`,
+}
+
+const (
+	connectTimeout = 5 * time.Second
+	pingEvery      = 10 * time.Second
+	direct         = "lastcall.direct" // in a connection's CustomData: no pooler is in between
+)
+
+type db struct{ work, lease *pgxpool.Pool }
+
+// Open returns a store with connections of its own, made as config says: up to
+// config.MaxConns for work, one for the lease and one that listens.
+func Open(config *pgxpool.Config) (store.DB, error) {
+	config = config.Copy()
+	config.MinConns, config.MinIdleConns = 0, 0
+	// A ping would double an idle replica's load. Idle connections are retired instead.
+	config.ShouldPing = func(context.Context, pgxpool.ShouldPingParams) bool { return false }
+	config.MaxConnIdleTime, config.HealthCheckPeriod = 30*time.Second, 15*time.Second
+	cc := config.ConnConfig
+	cc.DefaultQueryExecMode = pgx.QueryExecModeExec
+	cc.ConnectTimeout = cmp.Or(cc.ConnectTimeout, connectTimeout)
+	cc.Tracer, cc.OnNotification = nil, nil
+	after := config.AfterConnect
+	config.AfterConnect = func(c context.Context, conn *pgx.Conn) error {
+		c, cancel := context.WithTimeout(c, cc.ConnectTimeout)
+		defer cancel()
+		if after != nil {
+			if err := after(c, conn); err != nil {
+				return err
+			}
+		}
+		// A pooler makes up the process id that it tells its client.
+		var pid int64
+		err := conn.QueryRow(c, `SELECT pg_backend_pid()`).Scan(&pid)
+		conn.PgConn().CustomData()[direct] = pid == int64(conn.PgConn().PID())
+		return err
+	}
+	work, err := pgxpool.NewWithConfig(context.Background(), config)
+	if err != nil {
+		return nil, err
+	}
+	config = config.Copy()
+	config.MaxConns = 3 // one in use, and room for attempts to connect that hang
+	lease, err := pgxpool.NewWithConfig(context.Background(), config)
+	if err != nil {
+		work.Close()
+		return nil, err
+	}
+	return &db{work, lease}, nil
+}
+
+func isDirect(conn *pgx.Conn) bool { return conn.PgConn().CustomData()[direct] == true }
+
+func (*db) Dialect() *store.Dialect { return Dialect }
+
+func (d *db) Run(c context.Context, stmts ...store.Stmt) error {
+	return d.with(c, d.work, func(conn *pgx.Conn) error { return run(c, conn, stmts) })
+}
+
+func (d *db) RunUrgent(c context.Context, stmts ...store.Stmt) error {
+	return d.with(c, d.lease, func(conn *pgx.Conn) error { return run(c, conn, stmts) })
+}
+
+func (d *db) Script(c context.Context, sql string) error {
+	return d.with(c, d.work, func(conn *pgx.Conn) error { return conn.PgConn().Exec(c, sql).Close() })
+}
+
+// run sends one pipeline, which the server runs as one transaction.
+func run(c context.Context, conn *pgx.Conn, stmts []store.Stmt) error {
+	var batch pgx.Batch
+	for _, s := range stmts {
+		sql, args := Dialect.Bind(s)
+		if isDirect(conn) {
+			if _, err := conn.Prepare(c, sql, sql); err != nil {
+				return err
+			}
+		}
+		if q := batch.Queue(sql, args...); s.Row != nil {
+			q.Query(func(rows pgx.Rows) error {
+				for rows.Next() {
+					if err := s.Row(rows); err != nil {
+						return err
+					}
+				}
+				return rows.Err()
+			})
+		}
+	}
+	return conn.SendBatch(c, &batch).Close()
+}
+
+func (d *db) with(c context.Context, pool *pgxpool.Pool, use func(*pgx.Conn) error) error {
+	conn, err := pool.Acquire(c)
+	if err != nil {
+		return classify(err)
+	}
+	defer conn.Release()
+	err = use(conn.Conn())
+	broken := conn.Conn().IsClosed()
+	if broken {
+		conn.Hijack() // the pool would keep its place while pgx says goodbye, for up to 15 s
+	}
+	// What broke one connection has most likely broken the idle ones too. After
+	// a failover they may also lead to a server that has become read-only.
+	if broken && !errors.Is(c.Err(), context.Canceled) || hasCode(err, "25006") {
+		d.work.Reset()
+		d.lease.Reset()
+	}
+	return classify(err)
+}
+
+func (d *db) Listen(c context.Context, heard func(string)) error {
+	pooled, err := d.work.Acquire(c)
+	if err != nil {
+		return err
+	}
+	if !isDirect(pooled.Conn()) {
+		pooled.Release()
+		return nil // LISTEN would stay on a session that others use next
+	}
+	conn := pooled.Hijack()
+	defer conn.Close(c)
+	within := func(d time.Duration, f func(context.Context) error) error {
+		c, cancel := context.WithTimeout(c, d)
+		defer cancel()
+		return f(c)
+	}
+	err = within(connectTimeout, func(c context.Context) error { return conn.PgConn().Exec(c, `LISTEN lastcall`).Close() })
+	if err == nil {
+		heard("")
+	}
+	for err == nil {
+		err = within(pingEvery, func(c context.Context) error {
+			n, err := conn.WaitForNotification(c)
+			if n != nil {
+				heard(n.Payload)
+			}
+			return err
+		})
+		if pgconn.Timeout(err) && c.Err() == nil {
+			err = within(connectTimeout, conn.Ping)
+		}
+	}
+	return err
+}
+
+func (d *db) Close() error {
+	d.work.Close()
+	d.lease.Close()
+	return nil
+}
+
+// classify marks refused credentials, a missing database or schema, and missing rights.
+func classify(err error) error {
+	if hasCode(err, "28000", "28P01", "3D000", "3F000", "42501") {
+		return store.Permanent(err)
+	}
+	return err
+}
+
+func hasCode(err error, codes ...string) bool {
+	pg, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && slices.Contains(codes, pg.Code)
+}

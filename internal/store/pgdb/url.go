@@ -1,0 +1,48 @@
+package pgdb
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/lastcall/lastcall/internal/store"
+)
+
+// Conns is the default limit of connections for work.
+const Conns = 4
+
+// errURL never quotes: in text that does not parse, any part may be the password.
+var errURL = errors.New("the PostgreSQL URL is not valid: want postgres://user:password@host:5432/database" +
+	" or key=value pairs, with valid options, and with any of @ / ? # % or a space in the password percent-encoded")
+
+// OpenURL is Open for a URL or key=value pairs.
+func OpenURL(url string) (store.DB, error) {
+	if url = strings.TrimSpace(url); url == "" {
+		return nil, errors.New("the PostgreSQL URL is empty")
+	}
+	config, err := pgxpool.ParseConfig(url)
+	if file, ok := errors.AsType[*fs.PathError](err); ok {
+		return nil, fmt.Errorf("the PostgreSQL URL names a file that cannot be read: %w", file)
+	}
+	if err != nil || spilled(config) {
+		return nil, errURL
+	}
+	if !strings.Contains(url, "pool_max_conns") {
+		config.MaxConns = Conns
+	}
+	return Open(config)
+}
+
+// spilled reports whether an unescaped password has run over into fields that errors quote.
+func spilled(config *pgxpool.Config) bool {
+	cc := config.ConnConfig
+	for key := range cc.RuntimeParams {
+		if strings.ContainsAny(key, "@ ") {
+			return true
+		}
+	}
+	return strings.Contains(cc.Host+cc.Database, "@")
+}

@@ -1,0 +1,32 @@
+// Package postgres is a store in PostgreSQL, for a fleet. It creates its own
+// tables, and works behind a transaction-mode pooler.
+package postgres
+
+import (
+	"github.com/jackc/pgx/v5/pgxpool"
+	"go.uber.org/fx"
+
+	"github.com/lastcall/lastcall/internal/store"
+	"github.com/lastcall/lastcall/internal/store/pgdb"
+	"github.com/lastcall/lastcall/internal/store/storefx"
+)
+
+// Store gives each slot to one of the replicas that share the database at url,
+// which may also be key=value pairs. LASTCALL_SERVICE must be set.
+//
+// A wrong URL or password fails the start. A database that cannot be reached
+// does not: requests are served, and tasks wait for it.
+func Store(url string) fx.Option {
+	return storefx.Module(func() (store.DB, error) { return pgdb.OpenURL(url) })
+}
+
+// FromPool is Store for the database of the app's own *pgxpool.Pool. It connects
+// as the pool does, with its credentials and hooks, but on connections of its
+// own: a pool that is exhausted or closed cannot cost the replica its lease.
+func FromPool() fx.Option {
+	return storefx.Module(func(pool *pgxpool.Pool) (store.DB, error) {
+		config := pool.Config()
+		config.MaxConns = pgdb.Conns
+		return pgdb.Open(config)
+	})
+}

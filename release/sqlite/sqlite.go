@@ -1,0 +1,18 @@
+// Package sqlite is a store in one file, for the processes of one machine. It
+// needs no set-up and no cgo.
+package sqlite
+
+import (
+	"go.uber.org/fx"
+
+	"github.com/lastcall/lastcall/internal/store"
+	"github.com/lastcall/lastcall/internal/store/sqlitedb"
+	"github.com/lastcall/lastcall/internal/store/storefx"
+)
+
+// Store gives each slot to one of the processes that share the file at path,
+// and keeps runs and actions across restarts. The file and its folder are
+// created if need be; they must be on a local disk. LASTCALL_SERVICE must be set.
+func Store(path string) fx.Option {
+	return storefx.Module(func() (store.DB, error) { return sqlitedb.Open(path) })
+}
