@@ -90,7 +90,7 @@ var timelineMarks = []timelineMark{
 	{drill.OK, "━", good, "ok"},
 	{drill.Denied, "╍", warn, "not ready"},
 	{drill.Refused, "·", faint, "port closed"},
-	{drill.Stage, "─", color.New(color.FgCyan), "stage"},
+	{drill.Stage, "═", color.New(color.FgCyan), "stage"},
 	{drill.Failed, "✗", bad, "failed"},
 }
 

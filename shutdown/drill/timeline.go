@@ -2,6 +2,7 @@ package drill
 
 import (
 	"encoding/json"
+	"math"
 	"slices"
 	"time"
 
@@ -117,7 +118,7 @@ func (r *record) stages(log []proc.Line, summary *Summary) []Lane {
 	if summary != nil {
 		for _, lane := range lanes {
 			if took, err := time.ParseDuration(summary.Stages[lane.Name]); err == nil {
-				lane.Spans[0].To = lane.Spans[0].From + took.Seconds()
+				lane.Spans[0].To = math.Round((lane.Spans[0].From+took.Seconds())*1e6) / 1e6
 			}
 		}
 	}
