@@ -8,9 +8,6 @@ import (
 	"strings"
 )
 
-// maxValue is the most that Linux passes to a process in one variable or argument.
-const maxValue = 128 << 10
-
 // variable is what the input says about one environment variable.
 type variable struct {
 	value   string
@@ -68,7 +65,7 @@ var podMetadata = regexp.MustCompile(`^metadata\.(labels|annotations)\['(.+)'\]$
 func (k *container) resolve(entry field) (v variable, set bool) {
 	from := entry.get("valueFrom")
 	if text := entry.get("value").text(); text != "" || !from.filled() {
-		return k.env.expand(text, entry), true
+		return k.expand(text, entry), true
 	}
 	if s, ok := k.source(from, "configMapKeyRef", "secretKeyRef"); ok {
 		if s.obj == nil {
@@ -92,18 +89,18 @@ func (k *container) resolve(entry field) (v variable, set bool) {
 var expansion = regexp.MustCompile(`\$\$|\$\([^)]*\)`)
 
 // expand replaces each $(NAME) that is set so far, and leaves the others as they are.
-func (e environment) expand(text string, at field) variable {
-	v, size := variable{at: at}, len(text)
+func (k *container) expand(text string, at field) variable {
+	v := variable{at: at}
 	v.value = expansion.ReplaceAllStringFunc(text, func(match string) string {
 		if match == "$$" {
 			return "$"
 		}
-		part := e.lookup(match[2 : len(match)-1])
+		part := k.env.lookup(match[2 : len(match)-1])
 		if part.at.obj == nil {
 			return match
 		}
-		if size += len(part.value); size > maxValue {
-			at.refuse(fmt.Sprintf("expands to more than %d KiB", maxValue>>10))
+		if k.in.expanded += int64(len(part.value)); k.in.expanded > maxFile {
+			at.refuse(fmt.Sprintf("the input's variables expand to more than %d MiB", maxFile>>20))
 			return ""
 		}
 		if part.unknown != "" || part.missing != "" {

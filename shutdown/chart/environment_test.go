@@ -90,6 +90,8 @@ func TestOnlyUnknownsThatMatterAreReported(t *testing.T) {
 		a := app{container: "env: [{name: LASTCALL_" + name + ", valueFrom: {secretKeyRef: {name: s, key: k}}}]"}
 		expect(t, check(t, a.String(), chart.Options{}), list(want)...)
 	}
+	role := app{container: "env: [{name: LASTCALL_ROLE, valueFrom: {configMapKeyRef: {name: c, key: k}}}], volumeMounts: [{mountPath: /role, subPath: x}]"}
+	expect(t, check(t, role.String(), chart.Options{}), "unknown unresolved")
 }
 
 func TestASecretIsNeverPrinted(t *testing.T) {

@@ -62,14 +62,22 @@ func (k *container) checkRoleFile(file string) {
 		if i < 0 {
 			continue
 		}
-		for _, key := range []string{"subPath", "subPathExpr"} {
-			if f := mounts[i].get(key); f.text() != "" {
-				k.find(Fail, "role-subpath", f, "a file mounted by "+key+" never changes, so the service would keep its first role",
-					"mount the whole volume as a folder, and point LASTCALL_ROLE at the file in it")
-			}
+		if f := subPath(mounts[i]); f.exists() {
+			k.find(Fail, "role-subpath", f, "a file mounted this way never changes, so the service would keep its first role",
+				"mount the whole volume as a folder, and point LASTCALL_ROLE at the file in it")
 		}
 		return
 	}
+}
+
+// subPath is the field, if any, by which a mount takes only part of its volume.
+func subPath(mount field) field {
+	for _, key := range []string{"subPath", "subPathExpr"} {
+		if f := mount.get(key); f.text() != "" {
+			return f
+		}
+	}
+	return field{}
 }
 
 func (k *container) checkUser() {

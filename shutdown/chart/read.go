@@ -29,7 +29,8 @@ type input struct {
 	Options
 	objects  []*object
 	index    map[reference]*object // nil where several differ
-	rendered bool
+	rendered bool                  // a chart was among the paths
+	expanded int64                 // bytes put in place of $(NAME)
 }
 
 // reference names an object within a scope: a file, a folder, or "" for the whole input.

@@ -94,7 +94,7 @@ func TestInputThatCannotBeChecked(t *testing.T) {
 		{app{container: "env: [LASTCALL_BUDGET=1m]"}.String(), "env[0]: want a mapping"},
 		{app{spec: "strategy: {rollingUpdate: {maxSurge: half}}"}.String(), "percentage"},
 		{app{meta: `name: "a\e[2J"`, container: "env: 1"}.String(), `Deployment a\x1b[2J`},
-		{app{container: env(doubling...)}.String(), "more than 128 KiB"},
+		{app{container: env(doubling...)}.String(), "more than 64 MiB"},
 		{aliases, "alias"},
 		{strings.Repeat("[", 1e5), "depth"},
 	} {

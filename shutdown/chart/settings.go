@@ -3,6 +3,7 @@ package chart
 import (
 	"errors"
 	"net"
+	"slices"
 	"strings"
 
 	"github.com/lastcall/lastcall/internal/env"
@@ -72,14 +73,19 @@ func (k *container) checkSettings() settings {
 // envFrom source might set a mode, so only its bearing on the timings counts.
 func (k *container) checkResolved(s settings) {
 	var guessed []string
-	for _, name := range []string{envDrain, envBudget, envCloseGrace, envMode, envShutdown} {
+	timings := []string{envDrain, envBudget, envCloseGrace}
+	modes := []string{envMode, envShutdown}
+	if slices.ContainsFunc(k.spec.get("volumeMounts").items(), func(m field) bool { return subPath(m).exists() }) {
+		modes = append(modes, "LASTCALL_ROLE")
+	}
+	for _, name := range slices.Concat(timings, modes) {
 		switch v := k.env.lookup(name); {
 		case v.unknown == "":
 			continue
 		case v.maybeIn == "":
 			k.find(Unknown, "unresolved", v.at, name+" "+v.unknown,
 				"pass its source as another PATH, or its value with --env "+name+"=VALUE")
-		case name != envMode && name != envShutdown:
+		case slices.Contains(timings, name):
 			guessed = append(guessed, name)
 		}
 		s.unsettled[name] = true

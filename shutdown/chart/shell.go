@@ -12,6 +12,9 @@ import (
 	"mvdan.cc/sh/v3/syntax"
 )
 
+// maxScript is the most that Linux passes to a process in one argument.
+const maxScript = 128 << 10
+
 var (
 	shells   = []string{"sh", "ash", "bash", "dash", "ksh", "zsh"}
 	wrappers = []string{"env", "busybox", "exec", "tini", "tini-static", "dumb-init"}
@@ -38,7 +41,7 @@ func script(args []string) ([]*syntax.Stmt, bool) {
 		case strings.HasPrefix(arg, "-"):
 			inline = inline || strings.Contains(arg, "c")
 			i += strings.Count(arg, "o") // -o takes a word
-		case inline && len(arg) <= maxValue:
+		case inline && len(arg) <= maxScript:
 			file, err := syntax.NewParser().Parse(strings.NewReader(arg), "")
 			if err != nil {
 				return nil, false
