@@ -59,7 +59,7 @@ func (r *relay) send(write func()) (written chan struct{}, behind bool) {
 func (r *relay) drain() {
 	for {
 		r.mu.Lock()
-		if len(r.queue) == 0 || r.closed {
+		if len(r.queue) == 0 {
 			r.queue, r.writing, r.behind = nil, false, false
 			r.mu.Unlock()
 			return
@@ -77,6 +77,10 @@ func (r *relay) close() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.closed = true
+	for _, l := range r.queue {
+		close(l.written)
+	}
+	r.queue = nil
 }
 
 type relayCore struct {

@@ -1,0 +1,75 @@
+package periodic
+
+import (
+	"context"
+	"math/rand/v2"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/lastcall/lastcall/shutdown"
+)
+
+func TestTheWallClockJumps(t *testing.T) {
+	for name, tc := range map[string]struct {
+		schedule    Schedule
+		jump, watch time.Duration // the jump comes after 90 minutes
+		runs        int32
+	}{
+		"forward: missed slots collapse, within seconds": {Every(time.Hour), 14 * 24 * time.Hour, 2 * time.Second, 2},
+		"forward: then the usual rhythm":                 {Every(time.Hour), 14 * 24 * time.Hour, 30 * time.Minute, 3},
+		"back: no slot repeats":                          {Every(time.Hour), -time.Hour, 89 * time.Minute, 1},
+		"back: the next slot still comes":                {Every(time.Hour), -time.Hour, 90 * time.Minute, 2},
+		"back: a delay is elapsed time":                  {Delay(time.Hour), -24 * time.Hour, 31 * time.Minute, 3},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			var jump atomic.Int64
+			var runs atomic.Int32
+			sd := shutdown.New(shutdown.DefaultSettings(), zap.NewNop())
+			defer sd.Stop("test")
+			wall := func() time.Time { return time.Now().Add(time.Duration(jump.Load())) }
+			s := &Scheduler{sd: sd, log: zap.NewNop(), tasks: map[string]*task{}, started: true, active: true, dispatcher: dispatcher{wall: wall, alarm: never}}
+			if err := s.Add("t", tc.schedule, func(context.Context) error { runs.Add(1); return nil }); err != nil {
+				t.Fatal(err)
+			}
+			time.Sleep(90 * time.Minute)
+			synctest.Wait()
+			jump.Store(int64(tc.jump))
+			time.Sleep(tc.watch)
+			synctest.Wait()
+			if runs.Load() != tc.runs {
+				t.Errorf("%s: %d runs, want %d", name, runs.Load(), tc.runs)
+			}
+		})
+	}
+}
+
+func TestTheQueueAgreesWithAMap(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	var q queue
+	tasks, model := make([]*task, 100), map[*task]instant{}
+	for i := range tasks {
+		tasks[i] = &task{index: -1}
+		model[tasks[i]] = never
+	}
+	for step := range 5000 {
+		changed, due := tasks[random.IntN(len(tasks))], instant(random.IntN(300))
+		if due > 200 {
+			due = never
+		}
+		q.set(changed, due)
+		model[changed] = due
+		first := never
+		for task, due := range model {
+			if first = min(first, due); q.due(task) != due {
+				t.Fatalf("step %d: a task is due at %d, want %d", step, q.due(task), due)
+			}
+		}
+		if q.first() != first {
+			t.Fatalf("step %d: first is %d, want %d", step, q.first(), first)
+		}
+	}
+}

@@ -1,0 +1,364 @@
+package shutdown_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+	"unicode/utf8"
+
+	"go.uber.org/zap"
+
+	"github.com/lastcall/lastcall/ctx"
+	"github.com/lastcall/lastcall/shutdown"
+)
+
+const sec = time.Second
+
+// service is a started Coordinator. The defaults give a drain wait until 3 s, the
+// workers' turn at 18 s, the budget's end at 23 s and the hard exit at 26 s.
+type service struct {
+	*shutdown.Coordinator
+	report chan shutdown.Report
+	free   chan struct{} // closed when the test ends, for work that is stuck
+	zero   time.Time
+}
+
+func start(t *testing.T, s shutdown.Settings, setup ...func(*service)) *service {
+	t.Helper()
+	svc := &service{shutdown.New(s, zap.NewNop()), make(chan shutdown.Report, 1), make(chan struct{}), time.Now()}
+	t.Cleanup(func() { close(svc.free) })
+	for _, fn := range setup {
+		fn(svc)
+	}
+	go func() { svc.report <- svc.Run(func(context.Context) error { return nil }, "") }()
+	<-svc.Started()
+	return svc
+}
+
+func (s *service) stop() shutdown.Report {
+	synctest.Wait()
+	s.Stop("test")
+	return <-s.report
+}
+
+func (s *service) hang(context.Context) error { <-s.free; return nil }
+func (s *service) now() time.Duration         { return time.Since(s.zero) }
+
+func (s *service) spawn(t *testing.T, kind shutdown.Kind, name string, fn func(context.Context) error) {
+	t.Helper()
+	if err := s.Go(context.Background(), shutdown.NewWork(kind, name), fn); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func sleep(d time.Duration) func(context.Context) error {
+	return func(context.Context) error { time.Sleep(d); return nil }
+}
+
+func untilCancelled(c context.Context) error { <-c.Done(); return c.Err() }
+
+func named(r shutdown.Report) (names []string) {
+	for _, u := range r.Unfinished {
+		names = append(names, u.Component)
+	}
+	slices.Sort(names)
+	return names
+}
+
+func want(t *testing.T, r shutdown.Report, code int, components ...string) {
+	t.Helper()
+	if r.ExitCode != code || !slices.Equal(named(r), components) {
+		t.Errorf("want exit %d with %q unfinished, got: %v", code, components, r)
+	}
+}
+
+func TestWhenEachKindIsCancelled(t *testing.T) {
+	for _, tc := range []struct {
+		kind     shutdown.Kind
+		request  time.Duration // another, that the listeners wait for
+		at       time.Duration
+		exitCode int
+	}{
+		{shutdown.Fetch, 5 * sec, 0, 0},
+		{shutdown.Stream, 5 * sec, 3 * sec, 0},
+		{shutdown.Task, 0, 3 * sec, 0},
+		{shutdown.Task, 5 * sec, 5 * sec, 0},
+		{shutdown.Worker, 22 * sec, 18 * sec, 0},
+		{shutdown.Action, 5 * sec, 5 * sec, 0},
+		{shutdown.Finish, 0, 23 * sec, 1},
+		{shutdown.Message, 0, 23 * sec, 1},
+		{shutdown.Job, 0, 23 * sec, 1},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			s := start(t, shutdown.DefaultSettings())
+			var at time.Duration
+			var cause error
+			s.spawn(t, shutdown.Request, "other", sleep(tc.request))
+			s.spawn(t, tc.kind, "it", func(c context.Context) error {
+				<-c.Done()
+				at, cause = s.now(), context.Cause(c)
+				return cause
+			})
+			r := s.stop()
+			if at != tc.at || !errors.Is(cause, ctx.ErrShutdown) || r.ExitCode != tc.exitCode {
+				t.Errorf("%+v: cancelled at %v by %v: %v", tc, at, cause, r)
+			}
+		})
+	}
+}
+
+func TestWhenEachKindIsRefused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := start(t, shutdown.DefaultSettings())
+		s.spawn(t, shutdown.Request, "slow", sleep(20*sec))
+		s.spawn(t, shutdown.Finish, "slow", sleep(22*sec))
+		s.Stop("test")
+		for _, step := range []struct {
+			at   time.Duration
+			open []shutdown.Kind
+		}{
+			{0, []shutdown.Kind{shutdown.Request, shutdown.Stream, shutdown.Message, shutdown.Job}},
+			{19 * sec, []shutdown.Kind{shutdown.Request, shutdown.Stream, shutdown.Message, shutdown.Job}},
+			{21 * sec, []shutdown.Kind{shutdown.Message}},
+			{23 * sec, nil},
+		} {
+			time.Sleep(step.at - s.now())
+			for kind := shutdown.Request; kind <= shutdown.Job; kind++ {
+				run, err := s.Admit(t.Context(), shutdown.NewWork(kind, "late"))
+				if (err == nil) != slices.Contains(step.open, kind) {
+					t.Errorf("at %v, %v: %v", step.at, shutdown.NewWork(kind, ""), err)
+				}
+				if err == nil {
+					run.Done()
+				}
+			}
+		}
+		want(t, <-s.report, 0)
+	})
+}
+
+func TestEachStageEndsWithItsWork(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := start(t, shutdown.DefaultSettings())
+		s.spawn(t, shutdown.Request, "r", sleep(4*sec+1))
+		s.spawn(t, shutdown.Finish, "f", sleep(6*sec+3))
+		s.spawn(t, shutdown.Task, "t", untilCancelled)
+		s.CloseLast("pool", sleep(7))
+		r := s.stop()
+		want(t, r, 0)
+		got := fmt.Sprint(r.Stages, r.Requests, r.Runs, r.Cancelled)
+		if got != "map[notice:0s drain:3s listeners:1.000000001s workers:2.000000002s close:7ns] 1 2 1" {
+			t.Error(got)
+		}
+	})
+}
+
+func TestOverrunningWorkIsNamedAndGivenTimeToReturn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := start(t, shutdown.DefaultSettings())
+		var order []string
+		s.spawn(t, shutdown.Finish, "batch", func(c context.Context) error {
+			<-c.Done()
+			time.Sleep(100 * time.Millisecond)
+			order = append(order, "rolled back")
+			return nil
+		})
+		for range 2 {
+			_, _ = s.Admit(t.Context(), shutdown.NewWork(shutdown.Job, "queued"))
+		}
+		s.CloseLast("pool", func(context.Context) error { order = append(order, "closed"); return nil })
+		synctest.Wait()
+		s.Stop("test")
+		time.Sleep(23*sec + 200*time.Millisecond)
+		synctest.Wait()
+		r := <-s.report
+		want(t, r, 1, "job queued", "task batch")
+		if !slices.Equal(order, []string{"rolled back", "closed"}) {
+			t.Error(order)
+		}
+		if text := r.String(); !strings.Contains(text, "job queued: did not run (2 times)") || !strings.Contains(text, "shutdown_test.go:") {
+			t.Error(text)
+		}
+	})
+}
+
+func TestADroppedJobCannotStartLater(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := start(t, shutdown.DefaultSettings())
+		job, _ := s.Admit(t.Context(), shutdown.NewWork(shutdown.Job, "queued"))
+		s.stop()
+		if err := job.Do(func(context.Context) error { return nil }); !errors.Is(err, ctx.ErrShutdown) {
+			t.Error(err)
+		}
+	})
+}
+
+func TestHookDeadlines(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := start(t, shutdown.DefaultSettings())
+		ends := make(chan time.Duration, 4)
+		record := func(then func(context.Context) error) func(context.Context) error {
+			return func(c context.Context) error {
+				end, _ := c.Deadline()
+				ends <- end.Sub(s.zero)
+				return then(c)
+			}
+		}
+		s.CloseLast("pool", record(sleep(0)))
+		s.OnStop("third", record(sleep(100*time.Millisecond))) // in time, though after the budget
+		s.OnStop("second", record(func(c context.Context) error { <-c.Done(); return nil }))
+		s.OnStop("first", record(s.hang))
+		want(t, s.stop(), 1, "hook first", "hook second")
+		if got := fmt.Sprint(<-ends, <-ends, <-ends, <-ends); got != "24.5s 25.25s 25.625s 25.9s" {
+			t.Error(got)
+		}
+	})
+}
+
+func TestTheLastCloserRunsHoweverManyHooksHang(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := start(t, shutdown.DefaultSettings())
+		closed := false
+		s.CloseLast("pool", func(context.Context) error { closed = true; return nil })
+		s.spawn(t, shutdown.Task, "stuck", s.hang)
+		for range 12 {
+			s.OnStop("stuck", s.hang)
+		}
+		want(t, s.stop(), 1, "hook stuck", "task stuck")
+		if !closed || s.now() > 26*sec {
+			t.Errorf("closed: %v, after %v", closed, s.now())
+		}
+	})
+}
+
+func TestExitCodes(t *testing.T) {
+	boom := errors.New("boom")
+	for name, tc := range map[string]struct {
+		act  func(*service)
+		code int
+	}{
+		"nothing":                {func(*service) {}, 0},
+		"asked":                  {func(s *service) { s.Exit("", 0); s.Exit("", 7); s.Exit("", 8) }, 7},
+		"asked for too much":     {func(s *service) { s.Exit("", 256) }, 3},
+		"asked for less than 0":  {func(s *service) { s.Exit("", -1) }, 3},
+		"failed beats asked":     {func(s *service) { s.Exit("", 7); s.Fail("x", boom) }, 3},
+		"incomplete beats both":  {func(s *service) { s.Exit("", 7); s.Fail("x", boom); s.Incomplete("x") }, 1},
+		"a closer fails":         {func(s *service) { s.CloseLast("x", func(context.Context) error { return boom }) }, 1},
+		"a closer panics":        {func(s *service) { s.CloseLast("x", func(context.Context) error { panic(boom) }) }, 1},
+		"a closer is incomplete": {func(s *service) { s.CloseLast("x", func(context.Context) error { s.Incomplete("x"); return nil }) }, 1},
+		"a worker fails":         {func(s *service) { s.spawn(t, shutdown.Worker, "x", func(context.Context) error { return boom }) }, 3},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			s := start(t, shutdown.DefaultSettings())
+			tc.act(s)
+			if r := s.stop(); r.ExitCode != tc.code {
+				t.Errorf("%s: %v", name, r)
+			}
+		})
+	}
+}
+
+func TestIncompleteIsPermanentBoundedAndBeginsNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := start(t, shutdown.DefaultSettings())
+		for i := range 1500 {
+			s.Incomplete(fmt.Sprint("lost ", i))
+		}
+		time.Sleep(time.Hour)
+		if s.Stage() != shutdown.Ready {
+			t.Fatal(s.Stage())
+		}
+		r := s.stop()
+		if first, last := r.Unfinished[0], r.Unfinished[len(r.Unfinished)-1]; r.ExitCode != 1 || len(r.Unfinished) != 1001 ||
+			last.Count != 500 || !strings.Contains(first.Component, t.Name()) {
+			t.Errorf("exit %d, %d entries: %v, %v", r.ExitCode, len(r.Unfinished), first, last)
+		}
+	})
+}
+
+func TestImmediateBlamesOnlyWhatItCuts(t *testing.T) {
+	settings := shutdown.DefaultSettings()
+	settings.Immediate = true
+	synctest.Test(t, func(t *testing.T) {
+		s := start(t, settings)
+		s.spawn(t, shutdown.Task, "polite", untilCancelled)
+		want(t, s.stop(), 0)
+
+		s = start(t, settings)
+		s.spawn(t, shutdown.Finish, "batch", untilCancelled)
+		s.spawn(t, shutdown.Task, "stuck", s.hang)
+		want(t, s.stop(), 1, "task batch", "task stuck")
+		if s.now() >= sec {
+			t.Error("took", s.now())
+		}
+	})
+}
+
+type noSocket struct{ net.Listener }
+
+func (noSocket) Close() error   { return nil }
+func (noSocket) Addr() net.Addr { return &net.UnixAddr{} }
+
+func TestAListenerThatCannotStopIsBoundedAndNamed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		severed := make(chan time.Duration, 1)
+		s := start(t, shutdown.DefaultSettings(), func(s *service) {
+			_ = s.AddListener("grpc", shutdown.Listener{
+				Socket: noSocket{},
+				Serve:  func(net.Listener) error { return s.hang(t.Context()) },
+				Stop:   s.hang,
+				Close:  func() { severed <- s.now(); <-s.free },
+			})
+		})
+		if s.AddListener("late", shutdown.Listener{Addr: "127.0.0.1:0", Serve: func(net.Listener) error { return nil }, Stop: s.hang}) == nil {
+			t.Error("a listener was added after the start")
+		}
+		want(t, s.stop(), 1, "listener grpc")
+		if at := <-severed; at < 23*sec || s.now() > 26*sec {
+			t.Errorf("severed at %v, done at %v", at, s.now())
+		}
+	})
+}
+
+func TestAListenerThatStopsServingFailsTheService(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := start(t, shutdown.DefaultSettings(), func(s *service) {
+			_ = s.AddListener("grpc", shutdown.Listener{Socket: noSocket{}, Serve: func(net.Listener) error { return nil }, Stop: sleep(0)})
+		})
+		r := <-s.report
+		if want(t, r, 3); r.Cause != "listener grpc failed" {
+			t.Error(r)
+		}
+	})
+}
+
+func TestTerminationLog(t *testing.T) {
+	dir := t.TempDir()
+	present, absent := filepath.Join(dir, "present"), filepath.Join(dir, "absent")
+	if err := os.WriteFile(present, nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for _, path := range []string{present, absent} {
+		synctest.Test(t, func(*testing.T) {
+			sd := shutdown.New(shutdown.DefaultSettings(), zap.NewNop())
+			sd.Incomplete("lost" + strings.Repeat("é", 5000))
+			sd.Stop("SIGTERM")
+			sd.Run(func(context.Context) error { return nil }, path)
+		})
+	}
+	text, _ := os.ReadFile(present)
+	if !strings.HasPrefix(string(text), "shutdown incomplete: exit 1 after SIGTERM\n") || len(text) > 4096 || !utf8.Valid(text) {
+		t.Errorf("%d bytes: %.100s", len(text), text)
+	}
+	if _, err := os.Stat(absent); err == nil {
+		t.Error("the file was created")
+	}
+}
