@@ -1,0 +1,93 @@
+// Package worker runs the background work that has no schedule:
+//
+//   - [Run], a worker that lasts as long as the service;
+//   - [Jobs], a bounded pool for work that handlers hand off;
+//   - [Consume], a consumer of messages from any broker.
+//
+// Unlike a bare goroutine, each begins when the service has started, is awaited
+// at shutdown before its resources close, and is named in the report if it does
+// not finish. All three run on every replica, in either role.
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"go.uber.org/fx"
+	"go.uber.org/zap"
+
+	"github.com/lastcall/lastcall/ctx"
+	"github.com/lastcall/lastcall/shutdown"
+)
+
+// Runner starts work from code, for when names or sizes come from configuration.
+// Take it by value in any constructor: fx fills it in, with no module to add.
+type Runner struct {
+	fx.In
+	Coordinator *shutdown.Coordinator
+	Logger      *zap.Logger
+}
+
+// most bounds a pool's size, its queue and a consumer's concurrency.
+const most = 10_000_000
+
+var (
+	errNil    = errors.New("the function is nil")
+	errExited = errors.New("its goroutine exited without returning")
+)
+
+// invalid names the work that a registration's faults belong to, if it has any.
+func invalid(noun, name string, isNil bool, faults ...error) error {
+	if strings.TrimSpace(name) == "" {
+		faults = append(faults, errors.New("the name is empty"))
+	}
+	if isNil {
+		faults = append(faults, errNil)
+	}
+	if err := errors.Join(faults...); err != nil {
+		return fmt.Errorf("%s %q: %w", noun, name, err)
+	}
+	return nil
+}
+
+func within(what string, n, least int) error {
+	if n < least || n > most {
+		return fmt.Errorf("want a %s from %d to %d, not %d", what, least, most, n)
+	}
+	return nil
+}
+
+// authorLog is the logger for an author's contexts. The package's own lines go
+// through the coordinator's, which cannot block.
+func (r Runner) authorLog() *zap.Logger { return r.Logger.WithOptions(r.Coordinator.OnFatal()) }
+
+func newRun(kind, name string) ctx.Run {
+	return ctx.Run{Kind: kind, Name: name, ID: ctx.NewID(), Slot: time.Now(), Attempt: 1}
+}
+
+// bind fixes a method's receiver. A nil method stays nil, to be refused.
+func bind[T, V any](method func(T, context.Context, V) error, receiver T) func(context.Context, V) error {
+	if method == nil {
+		return nil
+	}
+	return func(c context.Context, v V) error { return method(receiver, c, v) }
+}
+
+// handleOne is the whole run of a job or message. One that the report has as
+// dropped is not called, and has no failure of its own.
+func handleOne[V any](run *shutdown.Run, handle func(context.Context, V) error, v V, failed func(context.Context, error)) {
+	defer run.Done()
+	called, err := false, errExited
+	defer func() {
+		if called && err != nil {
+			failed(run.Context(), err)
+		}
+	}()
+	err = run.Do(func(c context.Context) error {
+		called = true
+		return handle(c, v)
+	})
+}
