@@ -1,6 +1,7 @@
 package periodic
 
 import (
+	"context"
 	"slices"
 	"time"
 
@@ -32,6 +33,8 @@ func (d *dispatcher) now() instant { return instant(d.wall().UnixNano()) }
 func (s *Scheduler) arm(t *task, now instant, atOnce bool) {
 	_, delayed := t.delay()
 	switch {
+	case s.claimed(t):
+		s.fleet.arm(t)
 	case !s.mayRun(t) || t.paused || t.removed:
 		s.queue.set(t, never)
 	case delayed && t.run != nil:
@@ -46,14 +49,19 @@ func (s *Scheduler) arm(t *task, now instant, atOnce bool) {
 
 // advance queues t for its first slot after now, so that missed slots collapse.
 func (s *Scheduler) advance(t *task, now instant) {
-	next, err := t.after(max(t.slot, now.add(-t.jitter)))
-	if err != nil {
-		s.sd.Log().With(zap.String("task", t.work.Name())).Error("a task's schedule failed, so it will not run again", shutdown.ErrorFields(err)...)
-	}
+	next := s.slotAfter(t, max(t.slot, now.add(-t.jitter)))
 	if next != never {
 		next = next.add(t.jitter)
 	}
 	s.queue.set(t, next)
+}
+
+func (s *Scheduler) slotAfter(t *task, i instant) instant {
+	next, err := t.after(i)
+	if err != nil {
+		s.sd.Log().With(zap.String("task", t.work.Name())).Error("a task's schedule failed, so it will not run again", shutdown.ErrorFields(err)...)
+	}
+	return next
 }
 
 // watch queues a running Delay task, which has no next slot, for a warning.
@@ -124,7 +132,7 @@ func (s *Scheduler) take(now instant) (execution, bool) {
 			s.advance(t, now)
 		}
 		if t.run == nil {
-			e, err := s.begin(t, slot, now)
+			e, err := s.begin(context.Background(), t, slot, s.queue.due(t), now)
 			return e, err == nil
 		}
 		if !delayed {

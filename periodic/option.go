@@ -11,10 +11,10 @@ import (
 type Option func(*options) error
 
 type options struct {
-	finish, atStart, everyReplica bool
-	timeout, jitter, backoff      time.Duration
-	retries                       int
-	zone                          *time.Location
+	finish, atStart, everyReplica, once bool
+	timeout, jitter, backoff            time.Duration
+	retries                             int
+	zone                                *time.Location
 }
 
 // Finish lets a run in progress end by itself. At shutdown it is awaited without
@@ -24,7 +24,7 @@ func Finish() Option {
 }
 
 // RunAtStart adds a run whenever the process becomes active, and when the task
-// is added to one that is.
+// is added to one that is. With a store, the replicas of a release share that run.
 func RunAtStart() Option {
 	return func(o *options) error { o.atStart = true; return nil }
 }
@@ -33,6 +33,12 @@ func RunAtStart() Option {
 // every replica, in either role, and takes no claim.
 func EveryReplica() Option {
 	return func(o *options) error { o.everyReplica = true; return nil }
+}
+
+// AtMostOnce is for work that is worse repeated than missed. With a store, a run
+// that a crash, a shutdown or a demotion cuts short is not run again.
+func AtMostOnce() Option {
+	return func(o *options) error { o.once = true; return nil }
 }
 
 // Timeout cancels a run after d, even a Finish one. Each retry gets d anew.

@@ -24,19 +24,20 @@ type execution struct {
 
 	outcome ctx.Outcome
 	err     error
+	cut     bool // a retry was still to come
 }
 
 var errExited = errors.New("the task's goroutine exited without returning")
 
 // begin takes a run of t through the gate. s.mu is held.
-func (s *Scheduler) begin(t *task, slot, now instant) (execution, error) {
-	run, err := s.sd.Admit(context.Background(), t.work)
+func (s *Scheduler) begin(parent context.Context, t *task, slot, next, now instant) (execution, error) {
+	run, err := s.sd.Admit(parent, t.work)
 	if err != nil {
 		return execution{}, err
 	}
 	t.run, t.started = run, now
 	e := execution{
-		spec: t.spec, task: t, run: run, observers: s.observers, began: now, next: s.queue.due(t),
+		spec: t.spec, task: t, run: run, observers: s.observers, began: now, next: next,
 		details: ctx.Run{Name: t.work.Name(), ID: ctx.NewID(), Slot: slot.time(), Attempt: 1},
 	}
 	if d, delayed := t.delay(); delayed {
@@ -77,7 +78,10 @@ func (s *Scheduler) observed(c context.Context, e *execution, observers []ctx.Ob
 	}
 	e.attempt(c)
 	for wait := e.backoff; e.err != nil && e.details.Attempt <= e.retries; wait = min(2*wait, longestOption) {
-		if e.outcome == ctx.Cancelled || s.now().add(wait) >= e.next || !s.sleep(c, e, wait) {
+		if e.outcome == ctx.Cancelled || s.now().add(wait) >= e.next {
+			return
+		}
+		if e.cut = !s.sleep(c, e, wait); e.cut {
 			return
 		}
 		s.logRetry(e)
@@ -123,8 +127,13 @@ func (s *Scheduler) end(e *execution, now instant) {
 		t.failures++
 		held, wanted = t.troubled().failed(e.err, now)
 	}
+	if e.details.Token != 0 {
+		s.fleet.ended(e)
+	}
 	if d, delayed := t.delay(); t.removed {
 		delete(s.tasks, t.work.Name())
+	} else if s.claimed(t) {
+		s.fleet.requeue(t, s.fleet.storeNow())
 	} else if delayed && s.mayRun(t) && !t.paused {
 		s.queue.set(t, now.add(d+t.jitter))
 		s.attend(now)

@@ -11,6 +11,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/lastcall/lastcall/ctx"
+	"github.com/lastcall/lastcall/internal/store"
 	"github.com/lastcall/lastcall/release"
 	"github.com/lastcall/lastcall/shutdown"
 )
@@ -28,6 +29,8 @@ type Scheduler struct {
 	sd  *shutdown.Coordinator
 	log *zap.Logger // the author's, for the tasks themselves
 
+	fleet *fleet // nil without a store
+
 	mu              sync.Mutex
 	tasks           map[string]*task
 	observers       []ctx.Observer
@@ -36,8 +39,11 @@ type Scheduler struct {
 	dispatcher
 }
 
-func newScheduler(sd *shutdown.Coordinator, log *zap.Logger, state *release.State) *Scheduler {
+func newScheduler(sd *shutdown.Coordinator, log *zap.Logger, state *release.State, replica *store.Replica) *Scheduler {
 	s := &Scheduler{sd: sd, log: log.WithOptions(sd.OnFatal()), tasks: map[string]*task{}, dispatcher: dispatcher{wall: time.Now, alarm: never}}
+	if replica != nil {
+		s.fleet = newFleet(s, replica)
+	}
 	state.Follow(s.become)
 	sd.AfterStart(s.start)
 	return s
@@ -72,7 +78,11 @@ func (s *Scheduler) Add(name string, schedule Schedule, run func(context.Context
 func (s *Scheduler) Remove(name string) error {
 	return s.with(name, func(t *task) error {
 		t.removed = true
-		s.queue.set(t, never)
+		if s.claimed(t) {
+			s.fleet.forget(t)
+		} else {
+			s.queue.set(t, never)
+		}
 		if t.run == nil {
 			delete(s.tasks, name)
 		}
@@ -80,9 +90,10 @@ func (s *Scheduler) Remove(name string) error {
 	})
 }
 
-// Pause holds back a task's slots until Resume. A run in progress goes on.
-func (s *Scheduler) Pause(_ context.Context, name string) error {
-	return s.with(name, func(t *task) error {
+// Pause holds back a task's slots until Resume. A run in progress goes on. With a
+// store, the pause holds for the whole fleet and outlives restarts.
+func (s *Scheduler) Pause(c context.Context, name string) error {
+	return s.control(c, name, (*fleet).pause, func(t *task) error {
 		t.paused = true
 		s.queue.set(t, never)
 		return nil
@@ -90,8 +101,8 @@ func (s *Scheduler) Pause(_ context.Context, name string) error {
 }
 
 // Resume undoes Pause. The slots in between are not made up.
-func (s *Scheduler) Resume(_ context.Context, name string) error {
-	return s.with(name, func(t *task) error {
+func (s *Scheduler) Resume(c context.Context, name string) error {
+	return s.control(c, name, (*fleet).resume, func(t *task) error {
 		if t.paused {
 			t.paused = false
 			s.arm(t, s.now(), false)
@@ -101,8 +112,9 @@ func (s *Scheduler) Resume(_ context.Context, name string) error {
 }
 
 // Trigger starts a run now, even of a paused task, and does not wait for it.
-func (s *Scheduler) Trigger(_ context.Context, name string) error {
-	return s.with(name, func(t *task) error {
+// With a store, the run goes to one replica of the active release.
+func (s *Scheduler) Trigger(c context.Context, name string) error {
+	return s.control(c, name, (*fleet).trigger, func(t *task) error {
 		switch {
 		case t.run != nil:
 			return ErrRunning
@@ -110,7 +122,7 @@ func (s *Scheduler) Trigger(_ context.Context, name string) error {
 			return ErrInactive
 		}
 		now := s.now()
-		e, err := s.begin(t, now, now)
+		e, err := s.begin(context.Background(), t, now, s.queue.due(t), now)
 		if err == nil {
 			e.rare = true
 			go s.execute(&e)
@@ -139,6 +151,25 @@ func (s *Scheduler) with(name string, fn func(*task) error) error {
 	return nil
 }
 
+// control is with, unless the task is claimed: then shared is called, outside the lock.
+func (s *Scheduler) control(c context.Context, name string, shared func(*fleet, context.Context, *task, string) error, local func(*task) error) error {
+	var claimed *task
+	err := s.with(name, func(t *task) error {
+		if s.claimed(t) {
+			claimed = t
+			return nil
+		}
+		return local(t)
+	})
+	if claimed == nil {
+		return err
+	}
+	if err := shared(s.fleet, c, claimed, name); err != nil {
+		return fmt.Errorf("task %q: %w", name, err)
+	}
+	return nil
+}
+
 func (s *Scheduler) mayRun(t *task) bool { return s.started && (s.active || t.everyReplica) }
 
 func (s *Scheduler) start() {
@@ -152,7 +183,9 @@ func (s *Scheduler) start() {
 			shared++
 		}
 	}
-	if shared > 0 {
+	if s.fleet != nil {
+		s.fleet.open()
+	} else if shared > 0 {
 		s.sd.Log().Info("no store: every replica of the active release runs each task", zap.Int("tasks", shared), zap.Bool("active", s.active))
 	}
 }
@@ -167,6 +200,9 @@ func (s *Scheduler) become(role release.Role) {
 		s.demoted = make(chan struct{})
 	} else {
 		close(s.demoted)
+		if s.fleet != nil {
+			s.fleet.since = s.fleet.replica.Now()
+		}
 	}
 	now := s.now()
 	for _, t := range s.tasks {

@@ -38,14 +38,17 @@ func (s *Scheduler) Tasks() []Status {
 	s.mu.Unlock()
 
 	for i, schedule := range schedules {
-		if named, ok := schedule.(fmt.Stringer); ok {
-			list[i].Schedule = named.String()
-		} else {
-			list[i].Schedule = fmt.Sprintf("%T", schedule)
-		}
+		list[i].Schedule = describe(schedule)
 	}
 	slices.SortFunc(list, func(a, b Status) int { return cmp.Compare(a.Name, b.Name) })
 	return list
+}
+
+func describe(s Schedule) string {
+	if named, ok := s.(fmt.Stringer); ok {
+		return named.String()
+	}
+	return fmt.Sprintf("%T", s)
 }
 
 func (s *Scheduler) status(t *task) Status {
@@ -55,7 +58,11 @@ func (s *Scheduler) status(t *task) Status {
 		Runs: int(t.runs), Failures: int(t.failures), Skipped: int(t.skipped),
 	}
 	if _, delayed := t.delay(); (!delayed || !st.Running) && s.sd.Stage() < shutdown.Notice {
-		st.Next = s.queue.due(t).time()
+		if s.claimed(t) {
+			st.Next = s.fleet.next(t).time()
+		} else {
+			st.Next = s.queue.due(t).time()
+		}
 	}
 	if t.trouble != nil {
 		st.LastFailure, st.LastError = t.trouble.failedAt.time(), t.trouble.err

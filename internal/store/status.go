@@ -1,0 +1,155 @@
+package store
+
+import (
+	"context"
+	"slices"
+	"time"
+)
+
+// Status is a service as its store has it. Times are in UTC.
+type Status struct {
+	Service  string          `json:"service"`
+	Now      time.Time       `json:"now"`
+	Active   string          `json:"active"` // "" before the first promotion
+	Previous string          `json:"previous"`
+	Promoted time.Time       `json:"promoted,omitzero"`
+	Releases []ReleaseStatus `json:"releases"` // those that are active or have a live replica
+	Tasks    []TaskStatus    `json:"tasks"`
+}
+
+// ReleaseStatus is a release and its live replicas.
+type ReleaseStatus struct {
+	Name     string          `json:"name"`
+	Active   bool            `json:"active"`
+	Replicas []ReplicaStatus `json:"replicas"`
+}
+
+// ReplicaStatus is a replica whose lease has not expired.
+type ReplicaStatus struct {
+	ID      string    `json:"id"`   // host/process/incarnation
+	Role    string    `json:"role"` // as of its last renewal
+	Started time.Time `json:"started"`
+}
+
+// TaskStatus is a task across the fleet.
+type TaskStatus struct {
+	Name     string    `json:"name"`
+	Schedule string    `json:"schedule"`
+	Paused   bool      `json:"paused"`
+	Pending  bool      `json:"pending"`           // a run was triggered or cut short, and waits for a holder
+	Holder   string    `json:"holder,omitempty"`  // the live replica that is running it
+	Running  *Run      `json:"running,omitempty"` // that replica's run
+	Last     *Run      `json:"last,omitempty"`    // the last run that ended
+	Next     time.Time `json:"next,omitzero"`     // zero while it is paused or running
+}
+
+// Run is one claim of a slot.
+type Run struct {
+	Task    string    `json:"task"`
+	Token   int64     `json:"token"`
+	Replica string    `json:"replica"`
+	Release string    `json:"release"`
+	Slot    time.Time `json:"slot"`
+	Started time.Time `json:"started"`
+	Ended   time.Time `json:"ended,omitzero"`
+	Outcome string    `json:"outcome,omitempty"` // a ctx.Outcome, or Lost
+	Error   string    `json:"error,omitempty"`
+}
+
+// stamp scans a Time into a time.Time.
+type stamp time.Time
+
+func (s *stamp) Scan(v any) error {
+	t, _ := v.(int64)
+	*s = stamp(Time(t).Time().UTC())
+	return nil
+}
+
+const runsSQL = `SELECT r.name, r.token, r.replica, r.release, r.slot, r.started, r.ended, r.outcome, r.error FROM `
+
+func scanRun(row Row) (r Run, err error) {
+	err = row.Scan(&r.Task, &r.Token, &r.Replica, &r.Release, (*stamp)(&r.Slot), (*stamp)(&r.Started), (*stamp)(&r.Ended), &r.Outcome, &r.Error)
+	return r, err
+}
+
+// Services lists the services that the store knows, by name.
+func Services(c context.Context, db DB) (names []string, err error) {
+	err = db.Run(c, SQL(`SELECT service FROM lastcall_services UNION SELECT service FROM lastcall_replicas
+		UNION SELECT service FROM lastcall_tasks ORDER BY 1`).Each(func(row Row) error {
+		names = append(names, "")
+		return row.Scan(&names[len(names)-1])
+	}))
+	return names, err
+}
+
+// Runs returns a task's history, newest first; for the name "", that of every task.
+func Runs(c context.Context, db DB, service, name string) ([]Run, error) {
+	stmt := SQL(runsSQL+`lastcall_runs r WHERE service = $1 ORDER BY name, token DESC`, service)
+	if name != "" {
+		stmt = SQL(runsSQL+`lastcall_runs r WHERE service = $1 AND name = $2 ORDER BY token DESC`, service, name)
+	}
+	runs := []Run{}
+	err := db.Run(c, stmt.Each(func(row Row) error {
+		r, err := scanRun(row)
+		runs = append(runs, r)
+		return err
+	}))
+	return runs, err
+}
+
+// ReadStatus returns the status of a service. It writes nothing.
+func ReadStatus(c context.Context, db DB, service string) (Status, error) {
+	s := Status{Service: service, Releases: []ReleaseStatus{}, Tasks: []TaskStatus{}}
+	last := map[string]*Run{}
+	err := db.Run(c,
+		SQL(`SELECT {now}`).Into((*stamp)(&s.Now)),
+		SQL(`SELECT active, previous, promoted FROM lastcall_services WHERE service = $1`, service).
+			Into(&s.Active, &s.Previous, (*stamp)(&s.Promoted)),
+		SQL(`SELECT release, id, role, started FROM lastcall_replicas WHERE service = $1 AND expires > {now}
+			ORDER BY release, started, id`, service).Each(s.scanReplica),
+		SQL(runsSQL+`lastcall_tasks t CROSS JOIN lastcall_runs r WHERE t.service = $1 AND r.service = t.service AND r.name = t.name
+			AND r.place = (t.token - CASE WHEN t.holder IS NULL THEN 0 ELSE 1 END) % $2`, service, int64(History)).Each(func(row Row) error {
+			r, err := scanRun(row)
+			last[r.Task] = &r
+			return err
+		}),
+		SQL(`SELECT name, schedule, paused, owed OR triggered, next, holder IS NOT NULL AND `+Live("t.holder")+`,
+			token, replica, release, slot, started FROM lastcall_tasks t WHERE service = $1 ORDER BY name`, service).Each(s.scanTask),
+	)
+	for i := range s.Tasks {
+		s.Tasks[i].Last = last[s.Tasks[i].Name]
+	}
+	if s.Active != "" && !slices.ContainsFunc(s.Releases, func(r ReleaseStatus) bool { return r.Active }) {
+		s.Releases = append(s.Releases, ReleaseStatus{s.Active, true, []ReplicaStatus{}})
+	}
+	return s, err
+}
+
+func (s *Status) scanReplica(row Row) error {
+	var release string
+	var r ReplicaStatus
+	err := row.Scan(&release, &r.ID, &r.Role, (*stamp)(&r.Started))
+	if n := len(s.Releases); n == 0 || s.Releases[n-1].Name != release {
+		s.Releases = append(s.Releases, ReleaseStatus{Name: release, Active: release == s.Active})
+	}
+	into := &s.Releases[len(s.Releases)-1]
+	into.Replicas = append(into.Replicas, r)
+	return err
+}
+
+func (s *Status) scanTask(row Row) error {
+	var t TaskStatus
+	var r Run
+	var held bool
+	err := row.Scan(&t.Name, &t.Schedule, &t.Paused, &t.Pending, (*stamp)(&t.Next), &held,
+		&r.Token, &r.Replica, &r.Release, (*stamp)(&r.Slot), (*stamp)(&r.Started))
+	if held {
+		r.Task = t.Name
+		t.Holder, t.Running, t.Pending = r.Replica, &r, false
+	}
+	if held || t.Paused {
+		t.Next = time.Time{}
+	}
+	s.Tasks = append(s.Tasks, t)
+	return err
+}
