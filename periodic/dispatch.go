@@ -14,6 +14,14 @@ import (
 // run on the monotonic one.
 const longestSleep = time.Second
 
+// Handing the queue to another goroutine costs more than a quick run, so it is
+// not done for a task whose last run was that quick. The timer then stands
+// lookout, in case this run blocks.
+const (
+	quick   = 20 * time.Microsecond
+	lookout = 900 * time.Microsecond
+)
+
 // dispatcher starts runs when they are due. It has no goroutine while idle: one
 // timer starts one, which runs due tasks until none is left.
 type dispatcher struct {
@@ -22,6 +30,8 @@ type dispatcher struct {
 	timer    *time.Timer
 	alarm    instant // when the timer fires, or never
 	scouting bool    // a goroutine is on its way to the queue
+	sprint   instant // the start of the quick run in progress, or 0
+	wary     bool    // such a run blocked, so none is trusted until nothing is due
 
 	seenWall instant   // the clocks at the last wake-up, to detect a jump
 	seenAt   time.Time // monotonic
@@ -74,6 +84,9 @@ func (s *Scheduler) watch(t *task, now instant) {
 // caller is about to block. That keeps a slow task from delaying the others.
 func (s *Scheduler) attend(now instant) {
 	first := s.queue.first()
+	if s.sprint != 0 {
+		first = max(first, now.add(lookout))
+	}
 	switch {
 	case s.scouting || first == never:
 	case first <= now:
@@ -106,15 +119,33 @@ func (s *Scheduler) scout() {
 // dispatch runs due tasks on this goroutine until none is left. It is entered
 // with s.mu held, and releases it.
 func (s *Scheduler) dispatch(now instant) {
+	var mine instant
 	for s.sd.Stage() < shutdown.Notice {
+		if s.sprint != 0 && s.sprint != mine {
+			if now.sub(s.sprint).Abs() < lookout/2 {
+				break // that goroutine is about to come back
+			}
+			s.wary = true
+		}
 		e, ok := s.take(now)
-		s.attend(now)
 		if !ok {
+			mine, s.wary = s.sprint, false
 			break
 		}
+		if mine = 0; !s.wary && 0 < e.task.took && e.task.took < quick {
+			mine = now
+		}
+		s.sprint = mine
+		s.attend(now)
 		s.mu.Unlock()
 		now = s.execute(&e)
 		s.mu.Lock()
+	}
+	if s.sd.Stage() < shutdown.Notice {
+		s.attend(now)
+	}
+	if s.sprint == mine {
+		s.sprint = 0
 	}
 	s.mu.Unlock()
 }

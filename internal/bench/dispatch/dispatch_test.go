@@ -177,6 +177,7 @@ func cpu() time.Duration {
 // Memory is measured between two slots, once every task has run. It includes names and closures.
 func BenchmarkIdle(b *testing.B) {
 	each(b, []int{1000, 10_000, 100_000}, func(b *testing.B, n int, s scheduler) {
+		time.Sleep(1100 * time.Millisecond) // until the last scheduler's timers have let go of it
 		add, start := s(b)
 		before, goroutines, began := heap(), runtime.NumGoroutine(), time.Now()
 		for i := range n {
