@@ -90,10 +90,10 @@ func (r *Run) doOrReport(fn func(context.Context) error, failed func()) {
 		r.sd.mu.Lock()
 		if !r.named {
 			r.named = true
-			r.sd.record(Unfinished{Component: r.work.String(), Reason: fmt.Sprint(err)})
+			r.sd.record(Unfinished{Component: r.work().String(), Reason: fmt.Sprint(err)})
 		}
 		r.sd.mu.Unlock()
-		r.sd.Log().With(zap.Stringer("component", r.work)).Error("could not stop", ErrorFields(err)...)
+		r.sd.Log().With(zap.Stringer("component", r.work())).Error("could not stop", ErrorFields(err)...)
 	}()
 	err = r.Do(fn)
 }

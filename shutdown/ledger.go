@@ -63,7 +63,8 @@ func (f fatal) OnWrite(e *zapcore.CheckedEntry, _ []zap.Field) {
 func (sd *Coordinator) note(u Unfinished) (first bool) {
 	sd.mu.Lock()
 	defer sd.mu.Unlock()
-	return sd.unfinished[sd.record(u)].Count == 1
+	i := sd.record(u)
+	return sd.unfinished[i].Count == 1
 }
 
 // record counts u, and returns its place in the list.
@@ -88,7 +89,7 @@ func (l *ledger) record(u Unfinished) int {
 // name records, once each, the runs in flight whose rule is at fault, and passes
 // a moment in the same step. It returns the background work among them.
 func (sd *Coordinator) name(reason string, m moment, atFault func(rule) bool) (background []string) {
-	guilty := func(r *Run) bool { return !r.named && atFault(*r.work.rule()) }
+	guilty := func(r *Run) bool { return !r.named && atFault(*r.work().rule()) }
 
 	// Stacks are taken first, since cancelling a run moves it.
 	var stacks stacks
@@ -109,11 +110,17 @@ func (sd *Coordinator) name(reason string, m moment, atFault func(rule) bool) (b
 			continue
 		}
 		r.named = true
-		u := Unfinished{Component: r.work.String(), Reason: reason, Where: stacks.of(r.work)}
-		if r.work.kind == Job && r.state.CompareAndSwap(waiting, dropped) {
-			u.Reason, u.Where = "did not run", ""
+		u := Unfinished{Component: r.work().String(), Reason: reason}
+		if r.kind == Job && r.state.CompareAndSwap(waiting, dropped) {
+			u.Reason = "did not run"
 		}
-		if rule := r.work.rule(); sd.unfinished[sd.record(u)].Count == 1 && !rule.listener && r.work.kind != starting {
+		i := sd.record(u)
+		entry := &sd.unfinished[i]
+		if entry.Count > 1 {
+			continue
+		}
+		entry.Where = stacks.of(r)
+		if !r.work().rule().listener && r.kind != starting {
 			background = append(background, u.Component)
 		}
 	}

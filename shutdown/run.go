@@ -3,7 +3,7 @@ package shutdown
 import (
 	"context"
 	"errors"
-	"runtime/pprof"
+	"runtime"
 	"sync/atomic"
 	"time"
 
@@ -13,11 +13,12 @@ import (
 // Run is one admitted piece of work.
 type Run struct {
 	sd     *Coordinator
-	work   *Work
+	name   string
 	c      context.Context
 	cancel context.CancelCauseFunc
 	since  time.Duration
 	state  atomic.Uint32
+	kind   Kind
 
 	// Guarded by sd.mu.
 	interrupted, named bool
@@ -49,10 +50,10 @@ func (r *Run) Do(fn func(context.Context) error) (err error) {
 	if !r.state.CompareAndSwap(waiting, begun) && r.state.Load() == dropped {
 		return ctx.ErrShutdown
 	}
-	pprof.SetGoroutineLabels(r.work.labels)
-	defer pprof.SetGoroutineLabels(context.Background())
 	defer recoverInto(&err)
-	return fn(r.c)
+	err = fn(r.c)
+	runtime.KeepAlive(r) // takeStacks finds the run by this argument
+	return err
 }
 
 // Done ends the run and releases its context. A second call does nothing.
@@ -71,11 +72,14 @@ func (r *Run) doOrFail(fn func(context.Context) error) {
 	err := errExited
 	defer func() {
 		if _, panicked := errors.AsType[*Panic](err); panicked || err != nil && r.c.Err() == nil {
-			r.sd.Fail(r.work.String(), err)
+			r.sd.Fail(r.work().String(), err)
 		}
 	}()
 	err = r.Do(fn)
 }
+
+// work is kept in two fields, which makes a Run a size class smaller.
+func (r *Run) work() *Work { return &Work{r.name, r.kind} }
 
 func (r *Run) interrupt() {
 	r.interrupted = true

@@ -1,57 +1,50 @@
 package shutdown
 
 import (
-	"bytes"
 	"fmt"
 	"path"
 	"regexp"
-	"runtime/pprof"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
 )
 
-// stacks is the goroutine profile's entry for each label that Run.Do has set.
+// dumpCost is a generous estimate, for one goroutine, of a dump that cannot be interrupted.
+const dumpCost = 50 * time.Microsecond
+
+// stacks is the traceback above Run.Do, by the address of the run. Finding runs
+// this way costs them nothing until one is stuck.
 type stacks map[string]string
 
-// takeStacks returns nothing if the profile takes longer than limit.
+// takeStacks returns nothing if that might take longer than limit.
 func takeStacks(limit time.Duration) stacks {
-	if limit <= 0 {
+	n := runtime.NumGoroutine()
+	if time.Duration(n)*dumpCost > limit {
 		return nil
 	}
-	taken := make(chan stacks, 1)
-	go func() {
-		var profile bytes.Buffer
-		_ = pprof.Lookup("goroutine").WriteTo(&profile, 1)
-		s := stacks{}
-		for entry := range strings.SplitSeq(profile.String(), "\n\n") {
-			_, entry, _ = strings.Cut(entry, "# labels: ")
-			label, frames, _ := strings.Cut(entry, "\n")
-			// Goroutines that the run started have its label too, but not this frame.
-			if frames, _, ok := strings.Cut(frames, "shutdown.(*Run).Do+"); ok && s[label] == "" {
-				s[label] = frames
-			}
+	dump := make([]byte, 64<<10+n<<12)
+	s := stacks{}
+	for trace := range strings.SplitSeq(string(dump[:runtime.Stack(dump, true)]), "\n\n") {
+		if above, args, ok := strings.Cut(trace, "/shutdown.(*Run).Do("); ok {
+			address, _, _ := strings.Cut(args, ",")
+			s[address] = above
 		}
-		taken <- s
-	}()
-	select {
-	case s := <-taken:
-		return s
-	case <-time.After(limit):
-		return nil
 	}
+	return s
 }
 
-var plumbing = regexp.MustCompile(`^(reflect\.|go\.uber\.org/(fx|dig)\b|net/http\.HandlerFunc|.*/lastcall/(ctx|shutdown|periodic|runtime|runtime/worker|internal/respond)\.)`)
+var (
+	frame    = regexp.MustCompile(`(?m)^(\S+)\(.*\n\t(.*:\d+)`)
+	plumbing = regexp.MustCompile(`^(reflect\.|go\.uber\.org/(fx|dig)\b|net/http\.HandlerFunc|.*/lastcall/(ctx|shutdown|periodic|runtime|runtime/worker|release/action|internal/respond)\.)`)
+)
 
-// of returns where a run of w is, innermost call first, or "".
-func (s stacks) of(w *Work) string {
+// of returns where r is, innermost call first, or "".
+func (s stacks) of(r *Run) string {
 	var calls []string
-	for line := range strings.Lines(s[fmt.Sprintf("{%q:%q}", w.rule().noun, w.name)]) {
-		// "#", address, function+offset, file:line
-		if f := strings.Fields(line); len(f) >= 4 && !plumbing.MatchString(f[2]) {
-			function, _, _ := strings.Cut(path.Base(f[2]), "+")
-			calls = append(calls, fmt.Sprintf("%s (%s)", function, path.Base(f[len(f)-1])))
+	for _, f := range frame.FindAllStringSubmatch(s[fmt.Sprintf("%p", r)], -1) {
+		if !plumbing.MatchString(f[1]) {
+			calls = append(calls, fmt.Sprintf("%s (%s)", path.Base(f[1]), path.Base(f[2])))
 		}
 	}
 	if len(calls) > 7 {

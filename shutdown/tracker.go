@@ -32,7 +32,7 @@ func (t *tracker) init() {
 // Admit is the gate. It returns ctx.ErrShutdown if the shutdown is too far on
 // for this kind of work. Otherwise the run is awaited until Done is called.
 func (sd *Coordinator) Admit(parent context.Context, w *Work) (*Run, error) {
-	r := &Run{sd: sd, work: w, c: parent, since: time.Since(sd.born)}
+	r := &Run{sd: sd, name: w.name, kind: w.kind, c: parent, since: time.Since(sd.born)}
 	if w.kind != Request {
 		r.c, r.cancel = context.WithCancelCause(parent)
 	}
@@ -87,15 +87,15 @@ type Activity struct {
 
 // Running lists the work in flight, oldest first.
 func (sd *Coordinator) Running() []Activity {
-	byWork := map[*Work]Activity{}
+	byWork := map[Work]Activity{}
 	sd.mu.Lock()
 	for r := range sd.all() {
-		a, ok := byWork[r.work]
+		a, ok := byWork[*r.work()]
 		if !ok {
-			a = Activity{Component: r.work.String(), Since: sd.born.Add(r.since)}
+			a = Activity{Component: r.work().String(), Since: sd.born.Add(r.since)}
 		}
 		a.Count++
-		byWork[r.work] = a
+		byWork[*r.work()] = a
 	}
 	sd.mu.Unlock()
 	return slices.SortedFunc(maps.Values(byWork), func(a, b Activity) int {
@@ -113,7 +113,7 @@ func (sd *Coordinator) reach(m moment) {
 func (t *tracker) pass(m moment) {
 	t.passed |= m
 	for r := range t.all() {
-		if m.has(r.work.rule().cancelled) {
+		if m.has(r.work().rule().cancelled) {
 			r.interrupt()
 		}
 	}
@@ -123,7 +123,7 @@ func (t *tracker) pass(m moment) {
 func (t *tracker) remove(r *Run) {
 	r.prev.next, r.next.prev = r.next, r.prev
 	r.prev, r.next = nil, nil
-	rule := r.work.rule()
+	rule := r.work().rule()
 	if rule.listener {
 		t.serving--
 	}

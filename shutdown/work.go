@@ -1,10 +1,6 @@
 package shutdown
 
-import (
-	"context"
-	"runtime/pprof"
-	"strings"
-)
+import "strings"
 
 // Kind says how a shutdown treats a piece of work.
 type Kind uint8
@@ -94,16 +90,12 @@ func everything(rule) bool { return true }
 // Work names something that runs: a route, a task, a pool. Make it once and
 // admit it for each run.
 type Work struct {
-	name   string
-	labels context.Context
-	kind   Kind
+	name string
+	kind Kind
 }
 
 // NewWork returns work that the report calls, for example, "task items-sync".
-// Its runs carry the same pair as a profiler label.
-func NewWork(kind Kind, name string) *Work {
-	return &Work{name, pprof.WithLabels(context.Background(), pprof.Labels(rules[kind].noun, name)), kind}
-}
+func NewWork(kind Kind, name string) *Work { return &Work{name, kind} }
 
 // Name returns the name alone.
 func (w *Work) Name() string { return w.name }
