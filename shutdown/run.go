@@ -52,7 +52,7 @@ func (r *Run) Do(fn func(context.Context) error) (err error) {
 	}
 	defer recoverInto(&err)
 	err = fn(r.c)
-	runtime.KeepAlive(r) // takeStacks finds the run by this argument
+	runtime.KeepAlive(&r) // keeps r in its stack slot, where takeStacks reads it
 	return err
 }
 
