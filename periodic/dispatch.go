@@ -2,7 +2,6 @@ package periodic
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"go.uber.org/zap"
@@ -153,7 +152,7 @@ func (s *Scheduler) dispatch(now instant) {
 // take begins the first due run, skipping the slots of tasks that are running.
 func (s *Scheduler) take(now instant) (execution, bool) {
 	for s.queue.first() <= now {
-		t, due := s.queue[0].task, s.queue[0].due
+		t, due := s.queue.head(), s.queue.first()
 		_, delayed := t.delay()
 		slot := due.add(-t.jitter)
 		if delayed {
@@ -180,9 +179,9 @@ func (s *Scheduler) followClock(now instant) {
 	at := time.Now()
 	jump := now.sub(s.seenWall) - at.Sub(s.seenAt)
 	if !s.seenAt.IsZero() && jump < -longestSleep {
-		for _, e := range slices.Clone(s.queue) {
-			if d, delayed := e.task.delay(); delayed && e.due > now.add(d+e.task.jitter) {
-				s.queue.set(e.task, max(now, e.due.add(jump)))
+		for _, t := range s.tasks {
+			if d, delayed := t.delay(); delayed && !s.claimed(t) && t.next != nil && t.due > now.add(d+t.jitter) {
+				s.queue.set(t, max(now, t.due.add(jump)))
 			}
 		}
 	}

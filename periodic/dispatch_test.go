@@ -52,12 +52,12 @@ func TestTheQueueAgreesWithAMap(t *testing.T) {
 	var q queue
 	tasks, model := make([]*task, 100), map[*task]instant{}
 	for i := range tasks {
-		tasks[i] = &task{index: -1}
+		tasks[i] = new(task)
 		model[tasks[i]] = never
 	}
 	for step := range 5000 {
-		changed, due := tasks[random.IntN(len(tasks))], instant(random.IntN(300))
-		if due > 200 {
+		changed, due := tasks[random.IntN(len(tasks))], instant(random.IntN(12))
+		if due > 8 {
 			due = never
 		}
 		q.set(changed, due)
@@ -70,6 +70,14 @@ func TestTheQueueAgreesWithAMap(t *testing.T) {
 		}
 		if q.first() != first {
 			t.Fatalf("step %d: first is %d, want %d", step, q.first(), first)
+		}
+		if first != never && step%3 == 0 {
+			head := q.head()
+			if model[head] != first {
+				t.Fatalf("step %d: the head is due at %d, want %d", step, model[head], first)
+			}
+			q.set(head, never)
+			model[head] = never
 		}
 	}
 }

@@ -161,7 +161,7 @@ func (f *fleet) plan(lease *store.Lease) (round store.Round, asked []*task) {
 		return round, nil
 	}
 	for now := f.storeNow(); f.waiting.first() <= now && len(asked) < roundSize; {
-		t := f.waiting[0].task
+		t := f.waiting.head()
 		if t.run != nil {
 			f.overrun(t, now)
 			continue

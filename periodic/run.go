@@ -31,7 +31,7 @@ var errExited = errors.New("the task's goroutine exited without returning")
 
 // begin takes a run of t through the gate. s.mu is held.
 func (s *Scheduler) begin(parent context.Context, t *task, slot, next, now instant) (execution, error) {
-	run, err := s.sd.Admit(parent, t.work)
+	run, err := s.sd.Admit(parent, &t.work)
 	if err != nil {
 		return execution{}, err
 	}

@@ -63,7 +63,7 @@ func (s *Scheduler) Add(name string, schedule Schedule, run func(context.Context
 	t := s.tasks[name]
 	switch {
 	case t == nil:
-		t = &task{index: -1}
+		t = new(task)
 		s.tasks[name] = t
 	case !t.removed:
 		return fmt.Errorf("task %q: the name is taken", name)

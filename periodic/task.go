@@ -42,7 +42,7 @@ func (i instant) time() time.Time {
 
 // spec is what a task was registered with. It never changes.
 type spec struct {
-	work     *shutdown.Work
+	work     shutdown.Work
 	schedule Schedule
 	fn       func(context.Context) error
 	*options // jitter is the task's own offset
@@ -51,8 +51,8 @@ type spec struct {
 // task is a spec and its state, which the scheduler's lock guards.
 type task struct {
 	spec
+	position
 	run             *shutdown.Run // nil unless it is running
-	index           int32         // in the queue, or -1
 	paused, removed bool
 	outcome         uint8   // of the last run, as an index into outcomes
 	slot            instant // the last that came, so that a clock set back repeats none
@@ -101,7 +101,7 @@ func newSpec(name string, s Schedule, fn func(context.Context) error, opts []Opt
 	if o.finish {
 		kind = shutdown.Finish
 	}
-	return spec{shutdown.NewWork(kind, name), s, fn, o}, nil
+	return spec{*shutdown.NewWork(kind, name), s, fn, o}, nil
 }
 
 // offset maps a name into [0, span), the same way in every release.
