@@ -9,6 +9,7 @@ import (
 	"go.uber.org/fx/fxevent"
 	"go.uber.org/zap"
 
+	"github.com/lastcall/lastcall/internal/adminhook"
 	"github.com/lastcall/lastcall/internal/env"
 	"github.com/lastcall/lastcall/periodic"
 	"github.com/lastcall/lastcall/release"
@@ -55,7 +56,7 @@ func (a *app) start(c context.Context, opts []fx.Option) error {
 			func() fx.Shutdowner { return shutdowner{a.sd} },
 		),
 		// Modules are invoked before the root, and this one before the author's.
-		fx.Module("lastcall", fx.Invoke(a.configure, events.flush, a.assemble)),
+		fx.Module("lastcall", fx.Invoke(a.configure, events.flush, openAdmin, a.assemble)),
 		fx.Options(opts...),
 	}
 	var built *fx.App
@@ -73,6 +74,13 @@ func (a *app) start(c context.Context, opts []fx.Option) error {
 
 func (a *app) configure(s Settings, log *zap.Logger) {
 	a.sd.Configure(s.Shutdown, log)
+}
+
+// openAdmin has the admin listener, if there is one, opened by asking for it.
+func openAdmin(struct {
+	fx.In
+	Open adminhook.Open `optional:"true"`
+}) {
 }
 
 func (a *app) assemble(s Settings, server *Server, probes *Probes, state *release.State) {

@@ -38,6 +38,8 @@ type Coordinator struct {
 	serves         []*listener // that list, if the start succeeded
 	afterStart     []func()
 	hooks, closers []closer
+	atExit         []func(context.Context)
+	exiting        bool // that list is final
 }
 
 // New returns a Coordinator that has not started.
@@ -116,6 +118,7 @@ func (sd *Coordinator) Run(start func(context.Context) error, terminationLog str
 	}
 	<-sd.stopping
 	sd.stop()
+	sd.exit()
 	return sd.announce(terminationLog)
 }
 

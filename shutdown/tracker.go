@@ -86,10 +86,15 @@ type Activity struct {
 }
 
 // Running lists the work in flight, oldest first.
-func (sd *Coordinator) Running() []Activity {
+func (sd *Coordinator) Running() []Activity { return sd.activities(func(*Run) bool { return true }) }
+
+func (sd *Coordinator) activities(keep func(*Run) bool) []Activity {
 	byWork := map[Work]Activity{}
 	sd.mu.Lock()
 	for r := range sd.all() {
+		if !keep(r) {
+			continue
+		}
 		a, ok := byWork[*r.work()]
 		if !ok {
 			a = Activity{Component: r.work().String(), Since: sd.born.Add(r.since)}

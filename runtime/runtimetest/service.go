@@ -9,6 +9,7 @@ package runtimetest
 import (
 	"bytes"
 	"io"
+	"net"
 	"net/http"
 	"os"
 	"strings"
@@ -20,6 +21,7 @@ import (
 
 	"go.uber.org/fx"
 
+	"github.com/lastcall/lastcall/internal/adminhook"
 	"github.com/lastcall/lastcall/internal/proc"
 	"github.com/lastcall/lastcall/runtime"
 	"github.com/lastcall/lastcall/shutdown"
@@ -30,6 +32,9 @@ type Service struct {
 	// Client reaches the service, whatever the URL's host. Its Transport's
 	// DialContext gives raw connections.
 	Client *http.Client
+	// Admin reaches the listener of admin.Module, as in "http://localhost/status".
+	// That too is in memory, unless Env has LASTCALL_ADMIN_ADDR.
+	Admin *http.Client
 
 	t       testing.TB
 	signals chan os.Signal
@@ -70,22 +75,22 @@ func (e Env) Start(t testing.TB, opts ...fx.Option) *Service {
 
 // Launch is Start without the wait, for testing a start that fails or is slow.
 func (e Env) Launch(t testing.TB, opts ...fx.Option) *Service {
-	network := newNetwork()
+	network, admin := newNetwork(), newNetwork()
 	s := &Service{
 		Client:  &http.Client{Transport: &http.Transport{DialContext: network.dial}},
+		Admin:   &http.Client{Transport: &http.Transport{DialContext: admin.dial}},
 		t:       t,
 		signals: make(chan os.Signal),
 		sd:      make(chan *shutdown.Coordinator, 1),
 		done:    make(chan struct{}),
 	}
-	host := runtime.Host{Signals: s.signals, Listener: network, Output: &s.log, Getenv: func(name string) string {
-		if name == "LASTCALL_ADMIN_ADDR" && e[name] == "" {
-			return "127.0.0.1:0"
-		}
-		return e[name]
-	}}
+	host := runtime.Host{Signals: s.signals, Listener: network, Output: &s.log, Getenv: func(name string) string { return e[name] }}
+	if e["LASTCALL_ADMIN_ADDR"] == "" {
+		opts = append([]fx.Option{fx.Supply(adminhook.Socket(func() net.Listener { return admin }))}, opts...)
+	}
 	go func() {
 		defer close(s.done)
+		defer admin.Close()
 		s.report = runtime.Run(host, fx.Options(opts...), fx.Invoke(func(sd *shutdown.Coordinator) { s.sd <- sd }))
 	}()
 	t.Cleanup(func() {

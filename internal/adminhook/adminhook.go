@@ -1,0 +1,12 @@
+// Package adminhook holds the types by which the runtime and runtimetest reach
+// package admin through fx, without importing it.
+package adminhook
+
+import "net"
+
+// Open is provided by opening the admin listener. The runtime asks for it ahead
+// of the author's options, so that their order cannot delay it.
+type Open struct{}
+
+// Socket, if provided, is called for a listener in place of LASTCALL_ADMIN_ADDR.
+type Socket func() net.Listener
