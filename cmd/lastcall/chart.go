@@ -15,6 +15,7 @@ import (
 
 	"github.com/lastcall/lastcall/internal/env"
 	"github.com/lastcall/lastcall/runtime"
+	"github.com/lastcall/lastcall/runtime/admin"
 	"github.com/lastcall/lastcall/shutdown"
 	"github.com/lastcall/lastcall/shutdown/chart"
 )
@@ -38,7 +39,8 @@ func chartCheckCommand() *cobra.Command {
 	o.Load = func(getenv func(string) string) (chart.Settings, error) {
 		s, err := runtime.LoadSettings(getenv, func(s *runtime.Settings) { s.Shutdown = code })
 		roleFile, _ := s.Release.RoleFile()
-		return chart.Settings{Development: s.Development, Shutdown: s.Shutdown, RoleFile: roleFile}, err
+		_, adminErr := admin.LoadSettings(getenv, nil)
+		return chart.Settings{Development: s.Development, Shutdown: s.Shutdown, RoleFile: roleFile}, errors.Join(err, adminErr)
 	}
 	cmd := &cobra.Command{
 		Use:   "check PATH...",

@@ -2,9 +2,11 @@ package chart_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/lastcall/lastcall/runtime"
+	"github.com/lastcall/lastcall/runtime/admin"
 	"github.com/lastcall/lastcall/shutdown/chart"
 )
 
@@ -14,7 +16,8 @@ func ExampleCheck() {
 		Load: func(getenv func(string) string) (chart.Settings, error) {
 			s, err := runtime.LoadSettings(getenv, nil)
 			file, _ := s.Release.RoleFile()
-			return chart.Settings{Development: s.Development, Shutdown: s.Shutdown, RoleFile: file}, err
+			_, adminErr := admin.LoadSettings(getenv, nil)
+			return chart.Settings{Development: s.Development, Shutdown: s.Shutdown, RoleFile: file}, errors.Join(err, adminErr)
 		},
 	})
 	if err != nil {

@@ -1,19 +1,22 @@
 package chart_test
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/lastcall/lastcall/runtime"
+	"github.com/lastcall/lastcall/runtime/admin"
 	"github.com/lastcall/lastcall/shutdown/chart"
 )
 
 func load(getenv func(string) string) (chart.Settings, error) {
 	s, err := runtime.LoadSettings(getenv, nil)
 	file, _ := s.Release.RoleFile()
-	return chart.Settings{Development: s.Development, Shutdown: s.Shutdown, RoleFile: file}, err
+	_, adminErr := admin.LoadSettings(getenv, nil)
+	return chart.Settings{Development: s.Development, Shutdown: s.Shutdown, RoleFile: file}, errors.Join(err, adminErr)
 }
 
 // app is a workload that passes, with more fields at each level in YAML's flow style.

@@ -2,7 +2,6 @@ package chart
 
 import (
 	"errors"
-	"net"
 	"slices"
 	"strings"
 
@@ -15,6 +14,7 @@ const (
 	envCloseGrace = "LASTCALL_CLOSE_GRACE"
 	envMode       = "LASTCALL_ENV"
 	envShutdown   = "LASTCALL_SHUTDOWN"
+	envAdminToken = "LASTCALL_ADMIN_TOKEN"
 )
 
 // settings are a container's Settings, with defaults in place of the unsettled ones.
@@ -31,6 +31,9 @@ func (k *container) checkSettings() settings {
 			k.find(Fail, "setting", v.at, v.missing+", so the container cannot start", "add the key, or correct the reference")
 			s.unsettled[name] = true
 		}
+		if name == envAdminToken && (v.unknown != "" || v.missing != "") {
+			return "unknown" // any token will do, and its absence is not certain or is reported above
+		}
 		if s.unsettled[name] || (v.unknown != "" && v.maybeIn == "") {
 			return ""
 		}
@@ -39,7 +42,7 @@ func (k *container) checkSettings() settings {
 
 	var err error
 	s.Settings, err = k.in.Load(getenv)
-	for _, refusal := range leaves(errors.Join(err, k.loadAdmin(getenv))) {
+	for _, refusal := range leaves(err) {
 		at, problem := k.spec.get("env"), refusal.Error()
 		if e, ok := errors.AsType[*env.Error](refusal); ok {
 			s.unsettled[e.Name] = true
@@ -95,22 +98,6 @@ func (k *container) checkResolved(s settings) {
 		k.find(Unknown, "unresolved", k.spec.get("envFrom"), strings.Join(guessed, ", ")+" "+v.unknown,
 			"pass it as another PATH or, if it holds no setting, pass --ignore-env-from "+v.maybeIn)
 	}
-}
-
-// loadAdmin refuses what admin.Module would.
-func (k *container) loadAdmin(getenv env.Source) error {
-	const name = "LASTCALL_ADMIN_ADDR"
-	var addr string
-	if err := env.Read(getenv, name, &addr, env.Addr); err != nil || addr == "" {
-		return err
-	}
-	host, _, _ := net.SplitHostPort(addr)
-	token := k.env.lookup("LASTCALL_ADMIN_TOKEN")
-	if strings.EqualFold(host, "localhost") || net.ParseIP(host).IsLoopback() ||
-		token.unknown != "" || strings.TrimSpace(token.value) != "" {
-		return nil
-	}
-	return &env.Error{Name: name, Value: addr, Err: errors.New("off loopback it needs LASTCALL_ADMIN_TOKEN")}
 }
 
 // leaves undoes errors.Join, however nested.

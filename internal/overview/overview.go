@@ -1,0 +1,132 @@
+// Package overview joins what this process knows of its tasks with what the
+// store knows of the fleet, for the status page and the metrics.
+package overview
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"go.uber.org/fx"
+
+	"github.com/lastcall/lastcall/ctx"
+	"github.com/lastcall/lastcall/internal/store"
+	"github.com/lastcall/lastcall/periodic"
+	"github.com/lastcall/lastcall/release"
+	"github.com/lastcall/lastcall/shutdown"
+)
+
+// patience is how long one overview waits for the store, in all.
+const patience = time.Second
+
+// Source is the parts of a service that an overview is taken from.
+type Source struct {
+	fx.In
+	Shutdown  *shutdown.Coordinator
+	Release   *release.State
+	Scheduler *periodic.Scheduler
+	Replica   *store.Replica `optional:"true"`
+}
+
+// Overview is a service at one moment. Where the store was not asked or did not
+// answer, it has this process's view alone.
+type Overview struct {
+	Tasks    []Task // by name
+	Fleet    bool   // the store answered
+	StoreErr error
+}
+
+// Take reads every task, and the stored history of those that pick returns. It
+// leaves the store alone unless the service is ready.
+func (s Source) Take(c context.Context, pick func([]Task) []*Task) Overview {
+	local := s.Scheduler.Tasks()
+	o := Overview{Tasks: make([]Task, len(local)), Fleet: s.Replica != nil && s.Shutdown.Stage() == shutdown.Ready}
+	for i := range local {
+		o.Tasks[i].Status = &local[i]
+	}
+
+	c, cancel := s.UntilNotice(c, patience)
+	defer cancel()
+	ask := func(read func() error) {
+		if !o.Fleet {
+			return
+		}
+		if err := read(); err != nil {
+			o.Fleet, o.StoreErr = false, s.explain(c, err)
+		}
+	}
+	ask(func() error { return s.addNotable(c, o.Tasks) })
+	picked := pick(o.Tasks)
+	ask(func() error { return s.addHistory(c, picked) })
+	return o
+}
+
+// UntilNotice returns a context for a call to the store. It ends when the
+// shutdown begins, so that the call cannot keep the store from closing.
+func (s Source) UntilNotice(parent context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
+	c, cancel := context.WithTimeout(parent, limit)
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		select {
+		case <-s.Shutdown.Stopping():
+			cancel()
+		case <-c.Done():
+		}
+	}()
+	return c, func() { cancel(); <-done }
+}
+
+func (s Source) explain(c context.Context, err error) error {
+	switch {
+	case s.Shutdown.Stage() > shutdown.Ready:
+		return nil
+	case errors.Is(c.Err(), context.DeadlineExceeded):
+		return fmt.Errorf("no answer within %v", patience)
+	}
+	return err
+}
+
+func (s Source) addNotable(c context.Context, tasks []Task) error {
+	notable := map[string]store.Notable{}
+	if err := s.Replica.Notable(c, func(n store.Notable) { notable[n.Name] = n }); err != nil {
+		return err
+	}
+	for i := range tasks {
+		t := &tasks[i]
+		if t.EveryReplica {
+			continue
+		}
+		n, found := notable[t.Name]
+		t.Shared, t.Running, t.Paused = true, n.Running, n.Paused
+		if found {
+			t.Replica, t.Started, t.Outcome = n.Replica, n.Started.Time(), ctx.Outcome(n.Outcome)
+		} else if t.Failing() {
+			t.Outcome = "" // another replica has run it since
+		}
+	}
+	return nil
+}
+
+func (s Source) addHistory(c context.Context, tasks []*Task) error {
+	var names []string
+	for _, t := range tasks {
+		if t.Shared {
+			names = append(names, t.Name)
+		}
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	history, err := s.Replica.Recent(c, names)
+	if err != nil {
+		return err
+	}
+	for _, t := range tasks {
+		if t.Shared {
+			t.learn(history[t.Name])
+		}
+	}
+	return nil
+}

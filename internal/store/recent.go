@@ -1,0 +1,53 @@
+package store
+
+import "context"
+
+// Notable is a task that is running or paused, or whose last run went wrong.
+type Notable struct {
+	Name            string
+	Running, Paused bool
+	Replica         string // of the present run, or else the last
+	Started         Time
+	Outcome         string // of the last run that ended
+}
+
+// Ended is a run in a task's history.
+type Ended struct {
+	Name, Replica  string
+	Started, Ended Time
+	Outcome, Error string
+}
+
+// Notable calls each for the service's notable tasks.
+func (r *Replica) Notable(c context.Context, each func(Notable)) error {
+	return r.DB.Run(c, SQL(`SELECT name, holder IS NOT NULL AND `+Live("t.holder")+`, paused, replica, started, outcome
+		FROM lastcall_tasks t WHERE service = $1
+		AND (holder IS NOT NULL OR paused OR outcome IN ('failed', 'timed_out', '`+Lost+`'))`, r.Service).Each(func(row Row) error {
+		var n Notable
+		err := row.Scan(&n.Name, &n.Running, &n.Paused, &n.Replica, (*int64)(&n.Started), &n.Outcome)
+		each(n)
+		return err
+	}))
+}
+
+// Recent returns the history of the named tasks, each one's oldest run first.
+func (r *Replica) Recent(c context.Context, names []string) (map[string][]Ended, error) {
+	type key struct {
+		Service string `json:"svc"`
+		Name    string `json:"task"`
+	}
+	keys := make([]key, len(names))
+	for i, name := range names {
+		keys[i] = key{r.Service, name}
+	}
+	runs := map[string][]Ended{}
+	err := r.DB.Run(c, SQL(`SELECT name, replica, started, ended, outcome, error
+		FROM {rows $1 svc text, task text} CROSS JOIN lastcall_runs t
+		WHERE t.service = x.svc AND t.name = x.task ORDER BY token`, Rows(keys)).Each(func(row Row) error {
+		var e Ended
+		err := row.Scan(&e.Name, &e.Replica, (*int64)(&e.Started), (*int64)(&e.Ended), &e.Outcome, &e.Error)
+		runs[e.Name] = append(runs[e.Name], e)
+		return err
+	}))
+	return runs, err
+}
