@@ -53,13 +53,3 @@ func Tenants(n int, run func(context.Context) error) fx.Option {
 		return err
 	})
 }
-
-// Eventually waits for a condition outside virtual time.
-func Eventually(t testing.TB, what string, holds func() bool) {
-	t.Helper()
-	for end := time.Now().Add(time.Minute); !holds(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(end) {
-			t.Fatal("still waiting for " + what)
-		}
-	}
-}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/lastcall/lastcall/ctx"
 	"github.com/lastcall/lastcall/internal/admintest"
+	"github.com/lastcall/lastcall/internal/store/storetest"
 	"github.com/lastcall/lastcall/periodic"
 	"github.com/lastcall/lastcall/runtime/admin"
 	"github.com/lastcall/lastcall/runtime/runtimetest"
@@ -181,7 +182,7 @@ func BenchmarkStatus(b *testing.B) {
 	for _, n := range []int{10, 10_000, 100_000} {
 		b.Run(fmt.Sprint("tasks=", n), func(b *testing.B) {
 			s := runtimetest.Env{"LASTCALL_DRAIN": "0s", "LASTCALL_LOG_LEVEL": "warn"}.Start(b, admin.Module, admintest.Tenants(n, admintest.Nothing))
-			admintest.Eventually(b, "the runs", func() bool {
+			storetest.Eventually(b, "every task has run", func() bool {
 				return strings.HasSuffix(read(b, s, fmt.Sprint("offset=", n-1)).tasks(), "idle s")
 			})
 			size := 0
