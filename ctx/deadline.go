@@ -7,7 +7,7 @@ import (
 	"github.com/lastcall/lastcall/internal/respond"
 )
 
-// Stream, in place of a deadline, marks a route without an end, such as
+// Stream stands in place of a deadline for a route without an end, such as
 // server-sent events or a WebSocket. At shutdown its context is cancelled, and
 // its clients are expected to reconnect.
 const Stream = respond.Endless
@@ -25,7 +25,7 @@ func Deadline(d time.Duration) func(http.Handler) http.Handler {
 	}
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			respond.Wrap(w).Serve(r.Context(), d, next, r)
+			respond.Wrap(w, r).Serve(r.Context(), d, next, r)
 		})
 	}
 }

@@ -87,7 +87,7 @@ func withImports(t *testing.T, name, source string) string {
 	header := "package snippet;"
 	for _, pkg := range importable {
 		short := strings.TrimSuffix(path.Base(regexp.MustCompile(`/v\d+$`).ReplaceAllString(pkg, "")), ".go")
-		for _, id := range file.Unresolved { //nolint:staticcheck // syntax alone is enough to spot a package's name
+		for _, id := range file.Unresolved {
 			if id.Name == short && !strings.Contains(header, `"`+pkg+`"`) {
 				header += fmt.Sprintf("import %q;", pkg)
 			}

@@ -41,6 +41,7 @@ func (d *dispatcher) now() instant { return instant(d.wall().UnixNano()) }
 // arm queues t for its next slot, or at once, or takes it out if it may not run.
 func (s *Scheduler) arm(t *task, now instant, atOnce bool) {
 	_, delayed := t.delay()
+	t.owed = atOnce && t.run != nil && !s.claimed(t)
 	switch {
 	case s.claimed(t):
 		s.fleet.arm(t)
@@ -180,7 +181,7 @@ func (s *Scheduler) followClock(now instant) {
 	jump := now.sub(s.seenWall) - at.Sub(s.seenAt)
 	if !s.seenAt.IsZero() && jump < -longestSleep {
 		for _, t := range s.tasks {
-			if d, delayed := t.delay(); delayed && !s.claimed(t) && t.next != nil && t.due > now.add(d+t.jitter) {
+			if d, delayed := t.delay(); delayed && !s.claimed(t) && t.next != nil && t.due > now.add(d).add(t.jitter) {
 				s.queue.set(t, max(now, t.due.add(jump)))
 			}
 		}

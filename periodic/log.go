@@ -1,6 +1,7 @@
 package periodic
 
 import (
+	"errors"
 	"time"
 
 	"go.uber.org/zap"
@@ -64,8 +65,8 @@ func (s *Scheduler) logRetry(e *execution) {
 
 func (s *Scheduler) logEnd(e *execution, took time.Duration, held int) {
 	level, msg := zapcore.DebugLevel, "run finished"
-	switch {
-	case e.outcome == ctx.Failed, e.outcome == ctx.TimedOut:
+	switch _, panicked := errors.AsType[*shutdown.Panic](e.err); {
+	case e.outcome == ctx.Failed, e.outcome == ctx.TimedOut, panicked:
 		level, msg = zapcore.ErrorLevel, "run failed"
 	case e.rare:
 		level = zapcore.InfoLevel

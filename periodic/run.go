@@ -130,12 +130,15 @@ func (s *Scheduler) end(e *execution, now instant) {
 	if e.details.Token != 0 {
 		s.fleet.ended(e)
 	}
-	if d, delayed := t.delay(); t.removed {
+	switch d, delayed := t.delay(); {
+	case t.removed:
 		delete(s.tasks, t.work.Name())
-	} else if s.claimed(t) {
+	case s.claimed(t):
 		s.fleet.requeue(t, s.fleet.storeNow())
-	} else if delayed && s.mayRun(t) && !t.paused {
-		s.queue.set(t, now.add(d+t.jitter))
+	case t.owed:
+		s.arm(t, now, true)
+	case delayed && s.mayRun(t) && !t.paused:
+		s.queue.set(t, now.add(d).add(t.jitter))
 		s.attend(now)
 	}
 	s.mu.Unlock()

@@ -216,15 +216,18 @@ func (s *Scheduler) become(role release.Role) {
 	}
 }
 
-// demote cancels t's run, after one budget if it is a Finish one.
+// demote cancels t's run, or a Finish one if the process stays standby for a budget.
 func (s *Scheduler) demote(t *task) {
-	run, work := t.run, t.work
+	run, work, demotion := t.run, t.work, s.demoted
 	if !t.finish {
 		run.Cancel(ctx.ErrDemoted)
 		return
 	}
 	cut := time.AfterFunc(s.sd.Settings().Budget, func() {
-		if run.Context().Err() == nil {
+		s.mu.Lock()
+		lasted := s.demoted == demotion // a promotion replaces it
+		s.mu.Unlock()
+		if lasted && run.Context().Err() == nil {
 			s.sd.Incomplete(work.String() + " did not finish within a budget of the demotion")
 			run.Cancel(ctx.ErrDemoted)
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"strings"
 	"sync"
 	"syscall"
@@ -99,6 +100,7 @@ func TestWhenTasksRun(t *testing.T) {
 		"after an error":       {periodic.Every(10 * sec), sec, errFlaky, nil, "10s 20s 30s"},
 		"no overlap":           {periodic.Every(10 * sec), 11 * sec, nil, nil, "10s 30s"},
 		"delay":                {periodic.Delay(10 * sec), 3 * sec, nil, nil, "1s 14s 27s"},
+		"the longest delay":    {periodic.Delay(math.MaxInt64), sec, nil, opts{periodic.Jitter(1)}, "1s"},
 		"cron":                 {periodic.Cron("5,25 * * * * *"), sec, nil, nil, "5s 25s"},
 		"zone":                 {periodic.Cron("20 30 5 * * *"), sec, nil, opts{periodic.Zone("Asia/Kolkata")}, "20s"},
 		"at start":             {periodic.Every(20 * sec), sec, nil, opts{periodic.RunAtStart()}, "1s 20s"},
@@ -107,7 +109,7 @@ func TestWhenTasksRun(t *testing.T) {
 		"retries in the slot":  {periodic.Every(12 * sec), 0, errFlaky, opts{periodic.Retry(9, 3*sec)}, "12s 15s 21s 24s 27s 33s"},
 		"retry of a timeout":   {periodic.Every(20 * sec), time.Hour, nil, opts{periodic.Timeout(2 * sec), periodic.Retry(1, sec)}, "20s x22s 23s x25s"},
 		"no retry of success":  {periodic.Every(20 * sec), 0, nil, opts{periodic.Retry(3, sec)}, "20s"},
-		"a schedule that ends": {next(func(t time.Time) time.Time { return time.Time{} }), 0, nil, nil, ""},
+		"a schedule that ends": {next(func(time.Time) time.Time { return time.Time{} }), 0, nil, nil, ""},
 		"one that stands":      {next(func(t time.Time) time.Time { return t }), 0, nil, nil, ""},
 		"one that panics":      {next(func(time.Time) time.Time { panic("boom") }), 0, nil, nil, ""},
 		"one beyond 2262":      {next(func(t time.Time) time.Time { return t.AddDate(500, 0, 0) }), 0, nil, nil, ""},
@@ -348,5 +350,26 @@ func TestAnObserverWrapsTheWholeRun(t *testing.T) {
 		}, periodic.Timeout(sec), periodic.Retry(1, sec)))
 		b.Advance(time.Minute)
 		b.want("t1@0s t2@2s timed_out@3s")
+	})
+}
+
+func TestABriefDemotionLeavesNoMark(t *testing.T) {
+	inBed(t, func(_ *testing.T, b *bed) {
+		b.must(b.Add("t", periodic.Every(time.Hour), b.takes(30*sec, nil), periodic.Finish(), periodic.RunAtStart()))
+		b.Advance(sec)
+		b.report(release.Standby, nil)
+		b.report(release.Active, nil)
+		b.Advance(5 * time.Minute)
+		b.want("0s 30s")
+	})
+}
+
+func TestAPanicIsLoggedEvenOnceCancelled(t *testing.T) {
+	inBed(t, func(t *testing.T, b *bed) {
+		b.must(b.Add("t", periodic.Delay(sec), func(c context.Context) error { <-c.Done(); panic("boom") }))
+		b.Advance(0)
+		if b.Stop(); len(b.Log("run failed")) != 1 {
+			t.Error("it was not logged")
+		}
 	})
 }

@@ -30,7 +30,14 @@ func instantOf(t time.Time) instant {
 	return instant(t.UnixNano())
 }
 
-func (i instant) add(d time.Duration) instant { return i + instant(d) }
+// add saturates at never.
+func (i instant) add(d time.Duration) instant {
+	if d > 0 && i > never-instant(d) {
+		return never
+	}
+	return i + instant(d)
+}
+
 func (i instant) sub(j instant) time.Duration { return time.Duration(i - j) }
 
 func (i instant) time() time.Time {
@@ -54,6 +61,7 @@ type task struct {
 	position
 	run             *shutdown.Run // nil unless it is running
 	paused, removed bool
+	owed            bool    // a RunAtStart run waits for the one before it
 	outcome         uint8   // of the last run, as an index into outcomes
 	slot            instant // the last that came, so that a clock set back repeats none
 

@@ -43,20 +43,21 @@ func newApp(h Host) *app {
 }
 
 func (a *app) start(c context.Context, opts []fx.Option) error {
-	events := &events{c: c, sd: a.sd}
+	events, debug := &events{c: c}, &debugLog{sd: a.sd}
 	hooks := &lifecycle{sd: a.sd, events: events}
 	all := []fx.Option{
-		fx.WithLogger(func() fxevent.Logger { return events }),
+		fx.WithLogger(func() fxevent.Logger { return debug }),
 		fx.Supply(a.sd, env.Source(a.Getenv)),
 		fx.Provide(a.settings, a.logger, newMux, newServer, newProbes, func(s Settings) release.Settings { return s.Release }),
 		release.Module,
 		periodic.Module,
 		fx.Decorate(
+			func(theirs fxevent.Logger) fxevent.Logger { events.next = theirs; return events },
 			func() fx.Lifecycle { return hooks },
 			func() fx.Shutdowner { return shutdowner{a.sd} },
 		),
 		// Modules are invoked before the root, and this one before the author's.
-		fx.Module("lastcall", fx.Invoke(a.configure, events.flush, openAdmin, a.assemble)),
+		fx.Module("lastcall", fx.Invoke(a.configure, debug.flush, openAdmin, a.assemble)),
 		fx.Options(opts...),
 	}
 	var built *fx.App

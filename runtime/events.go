@@ -1,6 +1,7 @@
 package runtime
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,13 +18,10 @@ import (
 	"github.com/lastcall/lastcall/shutdown"
 )
 
-// events follows fx as it builds the app. It logs at debug level, errors too,
-// since the failure of the start is logged once, in full.
+// events follows fx as it builds the app, ahead of whichever logger fx was given.
 type events struct {
 	c       context.Context
-	sd      *shutdown.Coordinator
-	early   []fxevent.Event // until the author's logger is known
-	log     *fxevent.ZapLogger
+	next    fxevent.Logger
 	current atomic.Pointer[string] // the constructor or invoked function that is running
 	invoked string
 	failed  string
@@ -38,18 +36,14 @@ func (e *events) LogEvent(event fxevent.Event) {
 		e.entering(event.Name)
 	case *fxevent.Run:
 		if event.Err != nil && e.failed == "" {
-			e.failed = readable(event.Name)
+			e.failed = event.Name
 		}
 		invoked := e.invoked
 		e.current.Store(&invoked)
 	case *fxevent.Invoked:
 		e.current.Store(nil)
 	}
-	if e.log == nil {
-		e.early = append(e.early, event)
-	} else {
-		e.log.LogEvent(event)
-	}
+	e.next.LogEvent(event)
 }
 
 func (e *events) entering(function string) {
@@ -76,23 +70,43 @@ func (e *events) explain(err error) error {
 	if _, wiring := errors.AsType[dig.Error](root); wiring {
 		return err
 	}
-	if e.failed == "" {
-		return root
+	// The runtime's own functions name the route or task themselves.
+	if who := cmp.Or(e.failed, e.invoked); who != "" && !ownFunction.MatchString(who) {
+		return fmt.Errorf("%s: %w", readable(who), root)
 	}
-	return fmt.Errorf("%s: %w", e.failed, root)
+	return root
 }
 
-func (e *events) flush() {
-	e.log = &fxevent.ZapLogger{Logger: e.sd.Log()}
-	e.log.UseLogLevel(zapcore.DebugLevel)
-	e.log.UseErrorLevel(zapcore.DebugLevel)
-	for _, event := range e.early {
-		e.log.LogEvent(event)
-	}
-	e.early = nil
+// debugLog logs fx's events at debug level, errors too, since the failure of the
+// start is logged once, in full.
+type debugLog struct {
+	sd    *shutdown.Coordinator
+	early []fxevent.Event // until the author's logger is known
+	log   *fxevent.ZapLogger
 }
 
-var functionName = regexp.MustCompile(`^(?:fx\.Annotate\()?(.*?)(?:\(\).*)?$`)
+func (d *debugLog) LogEvent(event fxevent.Event) {
+	if d.log == nil {
+		d.early = append(d.early, event)
+	} else {
+		d.log.LogEvent(event)
+	}
+}
+
+func (d *debugLog) flush() {
+	d.log = &fxevent.ZapLogger{Logger: d.sd.Log()}
+	d.log.UseLogLevel(zapcore.DebugLevel)
+	d.log.UseErrorLevel(zapcore.DebugLevel)
+	for _, event := range d.early {
+		d.log.LogEvent(event)
+	}
+	d.early = nil
+}
+
+var (
+	functionName = regexp.MustCompile(`^(?:fx\.Annotate\()?(.*?)(?:\(\).*)?$`)
+	ownFunction  = regexp.MustCompile(`/lastcall/(runtime|periodic|release)[a-z/]*\.`)
+)
 
 // readable turns fx's name for a function into pkg.Func.
 func readable(name string) string {

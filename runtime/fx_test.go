@@ -8,12 +8,14 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"go.uber.org/fx"
+	"go.uber.org/fx/fxevent"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
 
@@ -278,6 +280,43 @@ func TestFxIsQuietAtInfoLevel(t *testing.T) {
 		}
 		if !slices.Equal(got, []string{"starting", "listening", "ready"}) {
 			t.Error(got)
+		}
+	})
+}
+
+func TestAnErrorOfTheStartCountsEvenOnceAShutdownHasBegun(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		want(t, launch(t, fx.Invoke(func(s fx.Shutdowner) error { return errors.Join(s.Shutdown(), errBoom) })).Wait(),
+			3, "start failed: runtime_test.TestAnErrorOfTheStart", "boom")
+	})
+}
+
+type eventCount struct{ atomic.Int32 }
+
+func (e *eventCount) LogEvent(fxevent.Event) { e.Add(1) }
+
+func TestAnAuthorsFxLoggerGetsItsEventsAndChangesNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var events eventCount
+		svc := launch(t, fx.WithLogger(func() fxevent.Logger { return &events }), fx.Provide(failingClient), fx.Invoke(func(*client) {}))
+		if want(t, svc.Wait(), 3, "runtime_test.failingClient: boom"); events.Load() == 0 {
+			t.Error("it got no events")
+		}
+	})
+}
+
+func TestEveryContextHasALogger(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		say := func(msg string) func(context.Context) error {
+			return func(c context.Context) error { ctx.Logger(c).Info(msg); return nil }
+		}
+		svc := runtimetest.Start(t, onStart(say("on start")), onStop(say("on stop")), fx.Invoke(func(p *runtime.Probes) error { return p.Check("db", say("check")) }))
+		svc.Advance(0)
+		svc.Stop()
+		for _, msg := range []string{"on start", "on stop", "check"} {
+			if len(svc.Log(msg)) != 1 {
+				t.Errorf("%q was not logged", msg)
+			}
 		}
 	})
 }

@@ -2,10 +2,12 @@ package runtime_test
 
 import (
 	"bufio"
+	"compress/gzip"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"net/http"
 	"strings"
@@ -206,7 +208,7 @@ func TestAHijackedConnectionIsAwaitedAndReportedWhenCut(t *testing.T) {
 				want(t, r, 0)
 				tr.want(t, "-socket -pool")
 			} else {
-				want(t, r, 1, "listener http: connections cut while in use: 1")
+				want(t, r, 1, "listener http: requests or connections cut: 1")
 			}
 		})
 	}
@@ -319,4 +321,87 @@ func TestNothingIsServedUntilTheStartHasFinished(t *testing.T) {
 			t.Errorf("%+v after %v", res, time.Since(began))
 		}
 	})
+}
+
+func middleware(wrap func(http.ResponseWriter) (http.ResponseWriter, func() error)) fx.Option {
+	return fx.Invoke(func(s *runtime.Server) {
+		next := s.Handler
+		s.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			w, done := wrap(w)
+			next.ServeHTTP(w, r)
+			_ = done()
+		})
+	})
+}
+
+// zipped has no Unwrap, like much middleware.
+type zipped struct {
+	http.ResponseWriter
+	zip *gzip.Writer
+}
+
+func (z zipped) Write(p []byte) (int, error) { return z.zip.Write(p) }
+
+func TestDeadlinesWorkThroughOpaqueMiddleware(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		svc := runtimetest.Start(t,
+			runtime.RouteFunc("/", time.Minute, func(_ http.ResponseWriter, r *http.Request) { _, _ = io.ReadAll(r.Body); <-r.Context().Done() }),
+			middleware(func(w http.ResponseWriter) (http.ResponseWriter, func() error) {
+				w.Header().Set("Content-Encoding", "gzip")
+				zip := gzip.NewWriter(w)
+				return zipped{w, zip}, zip.Close
+			}))
+		if res := svc.Call("GET", "/", ""); res.Status != 504 || res.Body != "Gateway Timeout\n" {
+			t.Errorf("%+v", res)
+		}
+		began := time.Now()
+		dial(t, svc, "POST / HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\nhalf").want(t, 504, true)
+		if took := time.Since(began).Round(time.Second); took != time.Minute {
+			t.Error("the body was read for", took)
+		}
+	})
+}
+
+func TestAHandlerOutsideTheMuxIsAwaitedPastItsConnection(t *testing.T) {
+	for takes, code := range map[time.Duration]int{10 * time.Second: 0, time.Hour: 1} {
+		synctest.Test(t, func(t *testing.T) {
+			var tr trail
+			svc := runtimetest.Start(t, tr.pool(), fx.Invoke(func(s *runtime.Server) {
+				s.Handler = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+					conn, _, _ := w.(http.Hijacker).Hijack()
+					_ = conn.Close()
+					select {
+					case <-time.After(takes):
+						tr.add("-handler")
+					case <-t.Context().Done():
+					}
+				})
+			}))
+			dial(t, svc, get)
+			if want(t, svc.Stop(), code); code == 0 {
+				tr.want(t, "-handler -pool")
+			}
+		})
+	}
+}
+
+func TestAnsweredClientsCannotHoldTheShutdown(t *testing.T) {
+	const unsent = " HTTP/1.1\r\nHost: x\r\nExpect: 100-continue\r\nContent-Length: 9\r\n\r\n"
+	for _, request := range []string{"POST /nowhere" + unsent, "POST /stream" + unsent, "POST /live" + unsent, "GET /hijack HTTP/1.1\r\nHost: x\r\n\r\n"} {
+		synctest.Test(t, func(t *testing.T) {
+			svc := runtimetest.Start(t,
+				runtime.RouteFunc("/stream", ctx.Stream, http.NotFound),
+				runtime.RouteFunc("POST /live", math.MaxInt64, func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(make([]byte, 5000)) }),
+				runtime.RouteFunc("/hijack", time.Second, func(w http.ResponseWriter, _ *http.Request) {
+					_, _, _ = w.(http.Hijacker).Hijack()
+					panic("boom")
+				}))
+			conn, read := dial(t, svc, request), make(chan int64)
+			go func() { n, _ := io.Copy(io.Discard, conn.Reader); read <- n }()
+			r := svc.Stop()
+			if n := <-read; r.ExitCode != 0 || r.Stages[shutdown.Listeners] > 2*time.Second || strings.Contains(request, "/live") && n < 5000 {
+				t.Errorf("%q: %d bytes, %v, %v", request, n, r.Stages, r)
+			}
+		})
+	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"go.uber.org/fx"
 
+	"github.com/lastcall/lastcall/ctx"
 	"github.com/lastcall/lastcall/shutdown"
 )
 
@@ -63,7 +64,7 @@ func (l *lifecycle) settle() {
 
 // start runs the OnStart hooks in order, and stops at the first that fails.
 func (l *lifecycle) start(c context.Context, timeout time.Duration) error {
-	c, cancel := context.WithTimeout(c, timeout)
+	c, cancel := context.WithTimeout(ctx.WithLogger(c, l.sd.Log()), timeout)
 	defer cancel()
 	for {
 		l.mu.Lock()

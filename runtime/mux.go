@@ -61,7 +61,7 @@ func (m *Mux) Handle(pattern string, deadline time.Duration, h http.Handler) {
 func (m *Mux) ServeHTTP(w http.ResponseWriter, r *http.Request) { m.mux.ServeHTTP(w, r) }
 
 var (
-	probePattern = regexp.MustCompile(`^((GET|HEAD)\s)?[^/\s]*\s*/(ready|live)$`)
+	probePattern = regexp.MustCompile(`^((GET|HEAD)\s+)?[^/\s]*/(ready|live)$`)
 	registeredAt = regexp.MustCompile(` \(registered at [^)]*\)`) // always this file
 )
 
@@ -126,11 +126,11 @@ type route struct {
 	inFlight, expired atomic.Int64
 }
 
-// always is for streams: a connection that has carried one is not worth waiting for.
-var always = func() (b *atomic.Bool) { b = new(atomic.Bool); b.Store(true); return b }()
+// A cancelled stream has this long to write its last words.
+const partingGrace = 5 * time.Second
 
 func (rt *route) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
-	sd, w := rt.mux.sd, respond.Wrap(rw)
+	sd, w := rt.mux.sd, respond.Wrap(rw, r)
 	run, err := sd.Admit(ctx.WithRequest(r, rt.mux.log, rt.work.Name()), rt.work)
 	if err != nil {
 		w.Refuse(http.StatusServiceUnavailable)
@@ -141,10 +141,7 @@ func (rt *route) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
 	defer rt.inFlight.Add(-1)
 
 	if rt.deadline == ctx.Stream {
-		defer w.Unblock(run.Context(), r)()
-		if r.ProtoMajor == 1 {
-			w.Closing = always
-		}
+		defer w.Stream(run.Context(), r, min(partingGrace, sd.Settings().Budget/2))()
 	}
 	err = run.Do(func(c context.Context) error {
 		if w.Serve(c, rt.deadline, rt.handler, r) {
@@ -167,5 +164,5 @@ func answerPanic(w *respond.Writer, err error, log *zap.Logger) {
 			return
 		}
 	}
-	panic(http.ErrAbortHandler)
+	w.Abort()
 }

@@ -12,6 +12,7 @@ import (
 	"go.uber.org/fx"
 	"go.uber.org/zap"
 
+	"github.com/lastcall/lastcall/ctx"
 	"github.com/lastcall/lastcall/shutdown"
 )
 
@@ -49,7 +50,8 @@ func (p *Probes) Check(name string, check func(context.Context) error) error {
 		return fmt.Errorf("ready check %q: the name is empty or taken", name)
 	}
 	p.failing[name] = true
-	return p.sd.Go(context.Background(), shutdown.NewWork(shutdown.Check, name), func(c context.Context) error {
+	logged := ctx.WithLogger(context.Background(), p.sd.Log().With(zap.String("check", name)))
+	return p.sd.Go(logged, shutdown.NewWork(shutdown.Check, name), func(c context.Context) error {
 		for first := true; ; first = false {
 			p.run(c, name, check, first)
 			select {
@@ -72,9 +74,9 @@ func (p *Probes) run(c context.Context, name string, check func(context.Context)
 			switch {
 			case c.Err() != nil:
 			case err != nil && !failed:
-				p.sd.Log().With(zap.String("check", name)).Warn("ready check fails", shutdown.ErrorFields(err)...)
+				ctx.Logger(c).Warn("ready check fails", shutdown.ErrorFields(err)...)
 			case err == nil && failed:
-				p.sd.Log().Info("ready check passes", zap.String("check", name))
+				ctx.Logger(c).Info("ready check passes")
 			}
 		})
 	}

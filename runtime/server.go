@@ -47,12 +47,21 @@ func addServer(sd *shutdown.Coordinator, name string, srv *http.Server, socket n
 		if srv.ErrorLog == nil {
 			srv.ErrorLog, _ = zap.NewStdLogAt(log, zap.WarnLevel)
 		}
-		h := outermost(cmp.Or[http.Handler](srv.Handler, http.NotFoundHandler()))
+		_, direct := srv.Handler.(*Mux)
+		h := outermost(cmp.Or[http.Handler](srv.Handler, http.DefaultServeMux))
 		return d.Serve(l, func(w *respond.Writer, r *http.Request) {
-			if err := shutdown.Recover(func() error { h.ServeHTTP(w, r); return nil }); err != nil {
+			err := shutdown.Recover(func() error {
+				if direct {
+					h.ServeHTTP(w, r)
+				} else {
+					w.Expose(h, r)
+				}
+				return nil
+			})
+			if err != nil {
 				answerPanic(w, err, log)
 			}
 		})
 	}
-	return sd.AddListener(name, shutdown.Listener{Addr: srv.Addr, Socket: socket, Serve: serve, Stop: d.Stop, Close: d.Close})
+	return sd.AddListener(name, shutdown.Listener{Addr: srv.Addr, Socket: socket, Serve: serve, Stop: d.Stop, Exact: true, Close: d.Close})
 }

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/lastcall/lastcall/ctx"
 )
 
 var errOverran = errors.New("did not finish in time")
@@ -60,7 +62,8 @@ func (sd *Coordinator) close(cl closer, last bool) {
 		sd.note(Unfinished{Component: cl.work.String(), Reason: "did not run: no time was left"})
 		return
 	}
-	c, cancel := context.WithDeadline(context.Background(), end(sd.plan()))
+	logged := ctx.WithLogger(context.Background(), sd.Log().With(zap.Stringer("component", cl.work)))
+	c, cancel := context.WithDeadline(logged, end(sd.plan()))
 	defer cancel()
 	run, _ := sd.Admit(c, cl.work) // never refused
 	done := make(chan struct{})

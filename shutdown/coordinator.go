@@ -11,6 +11,7 @@ package shutdown
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -50,7 +51,7 @@ func New(s Settings, log *zap.Logger) *Coordinator {
 		hurried:  make(chan struct{}, 1),
 		born:     time.Now(),
 	}
-	sd.tracker.init()
+	sd.init()
 	sd.Configure(s, log)
 	return sd
 }
@@ -113,6 +114,9 @@ func (sd *Coordinator) Run(start func(context.Context) error, terminationLog str
 					return err
 				}
 				return sd.open(c)
+			}, func(err error) bool {
+				// In a hurry the cause is in the report already.
+				return run.c.Err() != nil && (errors.Is(err, context.Canceled) || sd.plan().hurried)
 			})
 		}()
 	}

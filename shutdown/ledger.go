@@ -86,10 +86,10 @@ func (l *ledger) record(u Unfinished) int {
 	return i
 }
 
-// name records, once each, the runs in flight whose rule is at fault, and passes
+// name records, once each, the runs in flight whose kind is at fault, and passes
 // a moment in the same step. It returns the background work among them.
-func (sd *Coordinator) name(reason string, m moment, atFault func(rule) bool) (background []string) {
-	guilty := func(r *Run) bool { return !r.named && atFault(*r.work().rule()) }
+func (sd *Coordinator) name(reason string, m moment, atFault func(Kind) bool) (background []string) {
+	guilty := func(r *Run) bool { return !r.named && atFault(r.kind) }
 
 	// Stacks are taken first, since cancelling a run moves it.
 	var stacks stacks

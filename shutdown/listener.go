@@ -18,8 +18,11 @@ type Listener struct {
 	// Serve blocks until Stop is called. Returning before that fails the service.
 	Serve func(net.Listener) error
 	// Stop stops accepting and waits for accepted work. Its context is cancelled
-	// when the budget ends. An error, or not returning then, is reported.
+	// when the budget ends. An error, or not having returned by then, is reported.
 	Stop func(context.Context) error
+	// Exact says that Stop returns an error whenever it cuts work, so that it is
+	// clean if it returns nil soon after the budget's end.
+	Exact bool
 	// Close, if set, cuts what is left when Stop has overrun. It is not awaited.
 	Close func()
 }
@@ -111,6 +114,9 @@ func (sd *Coordinator) stopListeners() {
 			err := l.Stop(c)
 			_ = l.Socket.Close()
 			<-l.served
+			if err == nil && c.Err() != nil && !l.Exact {
+				return errOverran
+			}
 			return err
 		}, l.sever)
 	}

@@ -66,12 +66,12 @@ func (r *Run) Done() {
 	}
 }
 
-// doOrFail is Do for work whose failure is the service's. Once cancelled, only
-// a panic counts.
-func (r *Run) doOrFail(fn func(context.Context) error) {
+// doOrFail is Do for work whose failure is the service's. A panic always counts,
+// and an error unless it is excused.
+func (r *Run) doOrFail(fn func(context.Context) error, excused func(error) bool) {
 	err := errExited
 	defer func() {
-		if _, panicked := errors.AsType[*Panic](err); panicked || err != nil && r.c.Err() == nil {
+		if _, panicked := errors.AsType[*Panic](err); panicked || err != nil && !excused(err) {
 			r.sd.Fail(r.work().String(), err)
 		}
 	}()

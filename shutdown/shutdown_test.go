@@ -362,3 +362,30 @@ func TestTerminationLog(t *testing.T) {
 		t.Error("the file was created")
 	}
 }
+
+func TestAListenerThatIsForcedToStopIsNotClean(t *testing.T) {
+	for _, immediate := range []bool{false, true} {
+		for busy, code := range map[bool]int{false: 0, true: 1} {
+			synctest.Test(t, func(t *testing.T) {
+				settings, stopped := shutdown.DefaultSettings(), make(chan struct{})
+				settings.Immediate = immediate
+				s := start(t, settings, func(s *service) {
+					_ = s.AddListener("grpc", shutdown.Listener{
+						Socket: noSocket{},
+						Serve:  func(net.Listener) error { <-stopped; return nil },
+						Stop: func(c context.Context) error {
+							if busy {
+								<-c.Done()
+							}
+							close(stopped)
+							return nil
+						},
+					})
+				})
+				if r := s.stop(); r.ExitCode != code {
+					t.Errorf("immediate: %v, busy: %v: %v", immediate, busy, r)
+				}
+			})
+		}
+	}
+}

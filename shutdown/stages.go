@@ -77,11 +77,12 @@ func (sd *Coordinator) cut() {
 	t := sd.plan()
 	reason := "still running when the budget ended"
 	if t.hurried {
-		reason = "cut short by an immediate shutdown"
+		reason = "still running when the shutdown gave up waiting"
 	}
-	// Work that may be cancelled is at fault only once it has had time to return.
-	late := sd.name(reason, budgetSpent, func(r rule) bool {
-		return r.cancelled == budgetSpent && r.counted != uncounted || !t.hurried && r.cancelled != budgetSpent
+	late := sd.name(reason, budgetSpent, func(k Kind) bool {
+		// A listener accounts for itself, and in a hurry, work that may be
+		// cancelled has not yet had time to return.
+		return k != listening && (!t.hurried || rules[k].cancelled == budgetSpent)
 	})
 	if t.hurried {
 		sd.severListeners()

@@ -27,7 +27,8 @@ func newTimeline(now time.Time, s Settings, wasReady bool) timeline {
 func (t *timeline) hurry(now time.Time, grace time.Duration) {
 	t.hurried = true
 	t.grace = min(t.grace, grace)
-	t.drained, t.spent = earlier(t.drained, now), earlier(t.spent, now)
+	// The margin lets a listener with nothing open stop by itself.
+	t.drained, t.spent = earlier(t.drained, now), earlier(t.spent, now.Add(t.margin()))
 	t.hard = earlier(t.hard, now.Add(t.grace))
 }
 

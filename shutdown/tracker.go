@@ -71,7 +71,7 @@ func (sd *Coordinator) Go(parent context.Context, w *Work, fn func(context.Conte
 		}
 		select {
 		case <-sd.started:
-			run.doOrFail(fn)
+			run.doOrFail(fn, func(error) bool { return run.c.Err() != nil })
 		default:
 		}
 	}()

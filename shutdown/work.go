@@ -85,7 +85,7 @@ var rules = [...]rule{
 	closing:   {"closer", never, never, uncounted, false},
 }
 
-func everything(rule) bool { return true }
+func everything(Kind) bool { return true }
 
 // Work names something that runs: a route, a task, a pool. Make it once and
 // admit it for each run.

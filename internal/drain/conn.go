@@ -21,14 +21,16 @@ type conn struct {
 	net.Conn
 	server *Server
 
-	mu      sync.Mutex
-	busy    bool          // it has a request, or was hijacked
-	heard   time.Duration // the last byte read, or the end of the last request
-	spoke   bool          // it has sent a byte
-	framed  bool          // TLS or HTTP/2, where not every byte is part of a request
-	partial bool          // part of a request has arrived
-	retired bool
-	timer   *time.Timer
+	mu       sync.Mutex
+	busy     bool // it has a request, or was hijacked
+	hijacked bool
+	trailing bool          // its handler has returned, but the server may be reading an unwanted body
+	heard    time.Duration // the last byte read, or the end of the last request
+	spoke    bool          // it has sent a byte
+	framed   bool          // TLS or HTTP/2, where not every byte is part of a request
+	partial  bool          // part of a request has arrived
+	retired  bool
+	timer    *time.Timer
 }
 
 func (c *conn) Read(p []byte) (int, error) {
@@ -55,12 +57,22 @@ func (c *conn) enter(state http.ConnState) {
 	c.mu.Lock()
 	switch state {
 	case http.StateActive, http.StateHijacked:
-		c.busy = true
+		c.busy, c.hijacked = true, state == http.StateHijacked
 	case http.StateIdle:
-		c.busy, c.partial, c.heard = false, false, c.server.now()
+		c.busy, c.trailing, c.partial, c.heard = false, false, false, c.server.now()
 	}
 	c.mu.Unlock()
 	if state == http.StateIdle && c.server.closing.Load() {
+		c.retireWhenQuiet()
+	}
+}
+
+// answered notes that the handler of an HTTP/1 request with a body has returned.
+func (c *conn) answered() {
+	c.mu.Lock()
+	c.trailing = !c.hijacked
+	c.mu.Unlock()
+	if c.server.closing.Load() {
 		c.retireWhenQuiet()
 	}
 }
@@ -78,6 +90,8 @@ func (c *conn) retireWhenQuiet() {
 	switch {
 	case due:
 		c.retired = true
+	case c.trailing:
+		_ = c.SetReadDeadline(time.Now().Add(c.server.quiet))
 	case c.busy || c.retired:
 	case c.timer == nil:
 		c.timer = time.AfterFunc(wait, c.retireWhenQuiet)

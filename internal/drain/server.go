@@ -33,22 +33,23 @@ type Server struct {
 	quiet time.Duration
 	born  time.Time
 
-	stopping, cutting context.Context
-	stop, cut         context.CancelFunc
-	served            chan struct{}
-	closing           atomic.Bool // the listener is closed
+	stopping, cutting, gone context.Context
+	stop, cut, finish       context.CancelFunc
+	handlers                atomic.Int64 // they can outlive their connections
+	served                  chan struct{}
+	closing                 atomic.Bool // the listener is closed
 
 	mu    sync.Mutex
 	conns map[*conn]struct{}
-	gone  chan struct{} // closed when closing and no connection is left
-	lost  int           // connections that were busy at the cut
+	lost  int // requests and connections that were busy at the cut
 }
 
 // New returns a Server that, when stopping, closes connections idle for quiet.
 func New(srv *http.Server, quiet time.Duration) *Server {
-	s := &Server{http: srv, quiet: quiet, born: time.Now(), served: make(chan struct{}), conns: map[*conn]struct{}{}, gone: make(chan struct{})}
+	s := &Server{http: srv, quiet: quiet, born: time.Now(), served: make(chan struct{}), conns: map[*conn]struct{}{}}
 	s.stopping, s.stop = context.WithCancel(context.Background())
 	s.cutting, s.cut = context.WithCancel(context.Background())
+	s.gone, s.finish = context.WithCancel(context.Background())
 	return s
 }
 
@@ -57,6 +58,8 @@ func (s *Server) Serve(l net.Listener, h func(*respond.Writer, *http.Request)) e
 	defer close(s.served)
 	srv := s.http
 	srv.Handler = http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
+		s.handlers.Add(1)
+		defer s.returned(r)
 		w := &respond.Writer{ResponseWriter: rw, Closing: &s.closing}
 		h(w, r)
 		w.Settle()
@@ -72,14 +75,20 @@ func (s *Server) Serve(l net.Listener, h func(*respond.Writer, *http.Request)) e
 
 	theirs := srv.ConnState
 	srv.ConnState = func(nc net.Conn, state http.ConnState) {
-		raw := nc
-		if secure, ok := nc.(*tls.Conn); ok {
-			raw = secure.NetConn()
+		if c := ours(nc); c != nil {
+			c.enter(state)
 		}
-		raw.(*conn).enter(state)
 		if theirs != nil {
 			theirs(nc, state)
 		}
+	}
+
+	theirContext := srv.ConnContext
+	srv.ConnContext = func(c context.Context, nc net.Conn) context.Context {
+		if theirContext != nil {
+			c = theirContext(c, nc)
+		}
+		return context.WithValue(c, connKey{}, ours(nc))
 	}
 
 	door := newDoor(s, l)
@@ -90,8 +99,29 @@ func (s *Server) Serve(l net.Listener, h func(*respond.Writer, *http.Request)) e
 	return srv.Serve(door)
 }
 
-// Stop closes the listener and waits for every connection to end, hijacked ones
-// too. If c ends first it cancels the requests, closes their connections and
+type connKey struct{}
+
+func ours(nc net.Conn) *conn {
+	if secure, ok := nc.(*tls.Conn); ok {
+		nc = secure.NetConn()
+	}
+	c, _ := nc.(*conn)
+	return c
+}
+
+func (s *Server) returned(r *http.Request) {
+	if r.ContentLength != 0 && r.ProtoMajor == 1 {
+		r.Context().Value(connKey{}).(*conn).answered()
+	}
+	if s.handlers.Add(-1) == 0 && s.closing.Load() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.wake()
+	}
+}
+
+// Stop closes the listener and waits for every handler and connection, hijacked
+// ones too. If c ends first it cancels the requests, closes their connections and
 // returns an error that counts them.
 func (s *Server) Stop(c context.Context) error {
 	s.stop()
@@ -99,20 +129,18 @@ func (s *Server) Stop(c context.Context) error {
 
 	s.mu.Lock()
 	s.closing.Store(true)
-	if len(s.conns) == 0 {
-		close(s.gone)
-	}
+	s.wake()
 	s.mu.Unlock()
 	for _, conn := range s.open() {
 		conn.retireWhenQuiet()
 	}
 
 	select {
-	case <-s.gone:
+	case <-s.gone.Done():
 	case <-c.Done():
 		s.cancelRequests()
 		select {
-		case <-s.gone:
+		case <-s.gone.Done():
 		case <-time.After(lastWords):
 			s.Close()
 		}
@@ -120,7 +148,7 @@ func (s *Server) Stop(c context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.lost > 0 {
-		return fmt.Errorf("connections cut while in use: %d", s.lost)
+		return fmt.Errorf("requests or connections cut: %d", s.lost)
 	}
 	return nil
 }
@@ -141,7 +169,7 @@ func (s *Server) cancelRequests() {
 		}
 	}
 	s.mu.Lock()
-	s.lost = max(s.lost, busy)
+	s.lost = max(s.lost, busy, int(s.handlers.Load()))
 	s.mu.Unlock()
 	s.cut()
 }
@@ -163,12 +191,14 @@ func (s *Server) track(nc net.Conn) *conn {
 func (s *Server) forget(c *conn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if _, open := s.conns[c]; !open {
-		return
-	}
 	delete(s.conns, c)
-	if len(s.conns) == 0 && s.closing.Load() {
-		close(s.gone)
+	s.wake()
+}
+
+// wake ends Stop's wait if nothing is left. s.mu is held.
+func (s *Server) wake() {
+	if len(s.conns) == 0 && s.closing.Load() && s.handlers.Load() == 0 {
+		s.finish()
 	}
 }
 

@@ -17,9 +17,6 @@ const Endless time.Duration = math.MinInt64
 // deadline trails the context's by this much, so that the cause is the deadline.
 const readLag = 20 * time.Millisecond
 
-// A cancelled stream has this long to write its last words.
-const partingGrace = 5 * time.Second
-
 // CheckDeadline refuses what is neither positive nor Endless.
 func CheckDeadline(d time.Duration) error {
 	if d <= 0 && d != Endless {
@@ -44,18 +41,11 @@ func (w *Writer) Serve(c context.Context, d time.Duration, h http.Handler, r *ht
 		if bounded {
 			readEnd = end.Add(readLag)
 		}
-		_ = http.NewResponseController(w.ResponseWriter).SetReadDeadline(readEnd)
+		_ = http.NewResponseController(w.base()).SetReadDeadline(readEnd)
 		defer w.retireIfSpoiled(r)
 	}
-	inner := r.WithContext(c)
-	defer func() {
-		// The server removes uploaded files only for the request that it made.
-		if inner.MultipartForm != nil && inner.MultipartForm != r.MultipartForm {
-			_ = inner.MultipartForm.RemoveAll()
-		}
-	}()
 
-	h.ServeHTTP(w, inner)
+	w.call(c, h, r)
 
 	// By the clock, since a call that was given the deadline can fail before the context does.
 	expired = bounded && (!w.answered || c.Err() != nil) && time.Until(end) <= 0
@@ -69,15 +59,27 @@ func (w *Writer) Serve(c context.Context, d time.Duration, h http.Handler, r *ht
 	return expired
 }
 
-// Unblock makes the reads and writes of a stream fail soon after c ends, so that
-// a client that has gone quiet cannot hold its handler. Call stop before the
-// handler returns.
-func (w *Writer) Unblock(c context.Context, r *http.Request) (stop func()) {
+func (w *Writer) call(c context.Context, h http.Handler, r *http.Request) {
+	inner := r.WithContext(c)
+	defer func() {
+		// The server removes uploaded files only for the request that it made.
+		if inner.MultipartForm != nil && inner.MultipartForm != r.MultipartForm {
+			_ = inner.MultipartForm.RemoveAll()
+		}
+	}()
+	h.ServeHTTP(w, inner)
+}
+
+// Stream readies w for an answer without an end. Once c ends, reads of the body
+// fail, and writes do after grace, so that a client that has gone quiet cannot
+// hold the handler. Call stop when the handler has returned.
+func (w *Writer) Stream(c context.Context, r *http.Request, grace time.Duration) (stop func()) {
+	w.last = r.ProtoMajor == 1 // its client is to reconnect elsewhere
+	rc := http.NewResponseController(w.base())
 	done := make(chan struct{})
 	prevent := context.AfterFunc(c, func() {
 		defer close(done)
-		rc := http.NewResponseController(w.ResponseWriter)
-		_ = rc.SetWriteDeadline(time.Now().Add(partingGrace))
+		_ = rc.SetWriteDeadline(time.Now().Add(grace))
 		if r.ContentLength != 0 {
 			_ = rc.SetReadDeadline(time.Now())
 		}
@@ -85,6 +87,8 @@ func (w *Writer) Unblock(c context.Context, r *http.Request) (stop func()) {
 	return func() {
 		if !prevent() {
 			<-done
+		} else if r.ContentLength != 0 && w.hijacked == nil {
+			_ = rc.SetReadDeadline(time.Now().Add(grace)) // for the server, which reads what is left
 		}
 	}
 }
@@ -93,16 +97,7 @@ func (w *Writer) Unblock(c context.Context, r *http.Request) (stop func()) {
 // out, since the server would cancel every later request on it. Overrunning a
 // MaxBytesReader is the one way to ask for that once the answer has begun.
 func (w *Writer) retireIfSpoiled(r *http.Request) {
-	if r.ProtoMajor != 1 || w.hijacked || r.Context().Err() == nil {
-		return
+	if r.ProtoMajor == 1 && w.hijacked == nil && r.Context().Err() != nil {
+		_, _ = io.ReadAll(http.MaxBytesReader(w.base(), io.NopCloser(strings.NewReader("x")), 0))
 	}
-	base := w.ResponseWriter
-	for {
-		wrapper, ok := base.(interface{ Unwrap() http.ResponseWriter })
-		if !ok {
-			break
-		}
-		base = wrapper.Unwrap()
-	}
-	_, _ = io.ReadAll(http.MaxBytesReader(base, io.NopCloser(strings.NewReader("x")), 0))
 }

@@ -4,6 +4,7 @@ package respond
 
 import (
 	"bufio"
+	"context"
 	"io"
 	"net"
 	"net/http"
@@ -25,17 +26,43 @@ type Writer struct {
 	// Closing, if true when the answer begins, tells the client to reconnect.
 	Closing *atomic.Bool
 
-	answered, hijacked bool
-	written            int
-	deadline           time.Time // zero once the write deadline is set, or if there is none
+	answered, last bool
+	encoded        bool                // middleware outside this Writer compresses whatever it writes
+	server         http.ResponseWriter // the server's own, if middleware may hide it
+	hijacked       net.Conn
+	written        int
+	deadline       time.Time // zero once the write deadline is set, or if there is none
+}
+
+type serverKey struct{}
+
+// Expose calls h so that a Writer beneath it can set deadlines, even through
+// middleware whose own writer has no Unwrap.
+func (w *Writer) Expose(h http.Handler, r *http.Request) {
+	w.call(context.WithValue(r.Context(), serverKey{}, w.ResponseWriter), h, r)
 }
 
 // Wrap returns w as a Writer.
-func Wrap(w http.ResponseWriter) *Writer {
+func Wrap(w http.ResponseWriter, r *http.Request) *Writer {
 	if already, ok := w.(*Writer); ok {
 		return already
 	}
-	return &Writer{ResponseWriter: w}
+	server, _ := r.Context().Value(serverKey{}).(http.ResponseWriter)
+	return &Writer{ResponseWriter: w, server: server, encoded: len(w.Header()["Content-Encoding"]) > 0}
+}
+
+// base returns the innermost writer.
+func (w *Writer) base() http.ResponseWriter {
+	if w.server != nil {
+		return w.server
+	}
+	for base := w.ResponseWriter; ; {
+		wrapper, ok := base.(interface{ Unwrap() http.ResponseWriter })
+		if !ok {
+			return base
+		}
+		base = wrapper.Unwrap()
+	}
 }
 
 // Answered reports whether the status is settled or the connection hijacked.
@@ -43,7 +70,7 @@ func (w *Writer) Answered() bool { return w.answered }
 
 // Settle marks the start of the answer, after which headers have no effect.
 func (w *Writer) Settle() {
-	if !w.answered && w.Closing != nil && w.Closing.Load() {
+	if !w.answered && (w.last || w.Closing != nil && w.Closing.Load()) {
 		w.Header().Set("Connection", "close")
 	}
 	w.answered = true
@@ -51,10 +78,21 @@ func (w *Writer) Settle() {
 
 // Refuse answers with a bare status, without the headers meant for another answer.
 func (w *Writer) Refuse(status int) {
-	for _, name := range []string{"Cache-Control", "Content-Disposition", "Content-Encoding", "Etag", "Expires", "Last-Modified", "Location"} {
+	for _, name := range []string{"Cache-Control", "Content-Disposition", "Etag", "Expires", "Last-Modified", "Location"} {
 		w.Header().Del(name)
 	}
+	if !w.encoded {
+		w.Header().Del("Content-Encoding")
+	}
 	http.Error(w, http.StatusText(status), status)
+}
+
+// Abort breaks the connection, and does not return.
+func (w *Writer) Abort() {
+	if w.hijacked != nil {
+		_ = w.hijacked.Close()
+	}
+	panic(http.ErrAbortHandler)
 }
 
 // WriteHeader implements http.ResponseWriter.
@@ -104,7 +142,7 @@ func (w *Writer) FlushError() error {
 func (w *Writer) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	conn, rw, err := http.NewResponseController(w.ResponseWriter).Hijack()
 	if err == nil {
-		w.answered, w.hijacked = true, true
+		w.answered, w.hijacked = true, conn
 	}
 	return conn, rw, err
 }
@@ -112,7 +150,7 @@ func (w *Writer) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 // SetWriteDeadline serves http.ResponseController. The handler's choice stands.
 func (w *Writer) SetWriteDeadline(t time.Time) error {
 	w.deadline = time.Time{}
-	return http.NewResponseController(w.ResponseWriter).SetWriteDeadline(t)
+	return http.NewResponseController(w.base()).SetWriteDeadline(t)
 }
 
 // Unwrap serves http.ResponseController.
@@ -124,6 +162,6 @@ func (w *Writer) sending(n int) {
 		return
 	}
 	if w.written += n; w.written >= buffered {
-		_ = w.SetWriteDeadline(time.Now().Add(max(0, time.Until(w.deadline)) + readingGrace))
+		_ = w.SetWriteDeadline(time.Now().Add(max(0, time.Until(w.deadline))).Add(readingGrace))
 	}
 }

@@ -89,7 +89,7 @@ func TestMessagesFetchedTooLateAreCounted(t *testing.T) {
 		s := runtimetest.Env{"LASTCALL_SHUTDOWN": "immediate"}.Start(t, worker.ConsumeFunc("orders", 2,
 			func(c context.Context, _ int) ([]int, error) {
 				<-c.Done()
-				time.Sleep(time.Millisecond)
+				time.Sleep(200 * time.Millisecond)
 				return []int{1, 2}, nil
 			}, ignore))
 		synctest.Wait()
