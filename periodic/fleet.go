@@ -29,11 +29,13 @@ type fleet struct {
 
 	since   store.Time // a RunAtStart run counts if this release began it after this
 	poll    bool       // the next round also reads whatever needs attention
+	burst   int        // rounds in a row that left the ends out
 	closing bool
 }
 
 const (
 	roundSize  = 500 // ends, and due tasks, in one round
+	busyPace   = 10 * time.Millisecond
 	firstRetry = 10 * time.Millisecond
 	lastRetry  = 250 * time.Millisecond
 )
@@ -88,15 +90,18 @@ func (f *fleet) loop(c context.Context, changes <-chan struct{}) {
 			return
 		}
 		if !idle {
+			began := time.Now()
 			answer, err := f.replica.Exchange(c, round)
 			if c.Err() == nil {
 				outage.Note(f.sd.Log(), "claim tasks", err)
 			}
-			wait = 0
-			if stuck := f.settle(lease, round, asked, answer, err); err != nil || stuck && lease == nil {
+			switch stuck := f.settle(lease, round, asked, answer, err); {
+			case err != nil, stuck && lease == nil:
 				wait = lastRetry
-			} else if stuck {
+			case stuck:
 				wait = firstRetry
+			default: // a busy replica lets work pile up for a moment, and so makes fewer rounds
+				wait = min(time.Duration(len(round.Look))*time.Millisecond, busyPace) - time.Since(began)
 			}
 		}
 		changed = f.wait(c, wait, changes, idle)
@@ -148,18 +153,27 @@ func (f *fleet) untilDue(lease *store.Lease) time.Duration {
 
 // plan makes the next round, and returns the tasks that it took from the queue.
 func (f *fleet) plan(lease *store.Lease) (round store.Round, asked []*task) {
+	if lease != nil {
+		round.Lease, round.Poll, f.poll = lease.ID, f.poll, false
+	}
+	if f.mayClaim(lease) {
+		asked = f.takeDue(&round)
+	}
+	// In a burst of claims, ends wait a round or two so as not to make them late.
+	if f.burst++; len(round.Claims) > roundSize/5 && f.burst <= 2 {
+		return round, asked
+	}
+	f.burst = 0
 	for _, end := range f.ends {
 		if len(round.Ends) == roundSize {
 			break
 		}
 		round.Ends, round.Look = append(round.Ends, end), append(round.Look, end.Key)
 	}
-	if lease != nil {
-		round.Lease, round.Poll, f.poll = lease.ID, f.poll, false
-	}
-	if !f.mayClaim(lease) {
-		return round, nil
-	}
+	return round, asked
+}
+
+func (f *fleet) takeDue(round *store.Round) (asked []*task) {
 	for now := f.storeNow(); f.waiting.first() <= now && len(asked) < roundSize; {
 		t := f.waiting.head()
 		if t.run != nil {
@@ -177,7 +191,7 @@ func (f *fleet) plan(lease *store.Lease) (round store.Round, asked []*task) {
 			})
 		}
 	}
-	return round, asked
+	return asked
 }
 
 // settle acts on a round's answer, and reports whether an end was passed over.

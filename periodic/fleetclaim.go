@@ -18,11 +18,14 @@ type view struct {
 	announced  bool  // since this process last became active, it has sent its schedule
 	registered bool  // and has read it back
 	atStart    bool  // its RunAtStart run is still to be seen
+	theirs     bool  // another replica was seen to take its last slot
 	tries      uint8 // rounds since the row last changed
 }
 
-// lookAgain is the least time between looks at a task that runs elsewhere.
-const lookAgain = 100 * time.Millisecond
+const (
+	lookAgain = 100 * time.Millisecond // the least time between looks at a task that runs elsewhere
+	headStart = instant(50 * time.Millisecond)
+)
 
 // claimed reports whether t's runs go through the store.
 func (s *Scheduler) claimed(t *task) bool { return s.fleet != nil && !t.everyReplica }
@@ -103,6 +106,11 @@ func (f *fleet) requeue(t *task, now instant) {
 	default:
 		_, at = f.due(t, now)
 	}
+	// Whoever had the last slot gets a head start, and the others check on it in
+	// batches. That spares the store a race for every slot.
+	if v.theirs && at > now && at != never {
+		at += 2*headStart - 1 - (at-1)%headStart
+	}
 	if at <= now && v.tries > 1 { // asked in vain: another's write has yet to commit
 		at = now.add(firstRetry << (v.tries - 2))
 	}
@@ -129,6 +137,7 @@ func (f *fleet) learn(row store.Task, lease *store.Lease, now instant) {
 	v := f.views[t]
 	if v != nil {
 		if v.Task != row {
+			v.theirs = v.theirs || v.registered && v.Token != row.Token
 			v.Task, v.tries = row, 0
 		}
 		v.registered = v.registered || v.announced && row.Schedule == v.schedule
@@ -167,7 +176,7 @@ func (f *fleet) launch(t *task, lease *store.Lease, now instant) bool {
 	if e.next != never {
 		e.next = here.add(e.next.sub(now))
 	}
-	e.details.Token, v.atStart = v.Token, false
+	e.details.Token, v.atStart, v.theirs = v.Token, false, false
 	f.running[v.Name] = v.Token
 	f.replica.Hold(1)
 	go f.execute(&e)

@@ -3,7 +3,9 @@ package periodic_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -29,6 +31,8 @@ func TestClaimsOverABadNetwork(t *testing.T) {
 		"a claim whose answer is lost is run":    through(lostAnswer),
 		"an end that fails is written again":     through(failedEnd),
 		"a hung store does not spoil a stop":     through(hungAtStop),
+		"a lease lost in a shutdown cancels too": through(lostWhileStopping),
+		"the store's clock jumps":                onShop(storeClockJumps),
 		"the store may come up later":            through(lateStore),
 	}.On(t, func(t *testing.T) storetest.Place {
 		return storetest.Place{Address: server.Database(t), Server: server}
@@ -56,6 +60,47 @@ func hungRenewal(s *shop, proxy *pgtest.Proxy) {
 	proxy.Heal()
 	if second := s.await(2); !second.Slot.Equal(first.Slot) {
 		s.Fatal("the slot was forgotten")
+	}
+}
+
+func lostWhileStopping(s *shop, proxy *pgtest.Proxy) {
+	a := s.start("v1", s.job(once, firstBlocks, periodic.Finish()))
+	run := s.await(1)
+	a.Signal(syscall.SIGTERM)
+	proxy.Hang()
+	<-run.c.Done()
+	proxy.Cut()
+	proxy.Heal()
+	if a.Wait(); !errors.Is(context.Cause(run.c), ctx.ErrLeaseLost) {
+		s.Fatal(context.Cause(run.c))
+	}
+}
+
+// storeClockJumps gives the database a clock of its own, through the search path.
+func storeClockJumps(s *shop) {
+	set := func(hours int) {
+		s.ok(s.db.Script(s.Context(), fmt.Sprintf(`DELETE FROM skew; INSERT INTO skew VALUES (%d)`, hours)))
+	}
+	s.ok(s.db.Script(s.Context(), `CREATE TABLE skew AS SELECT 0 AS hours;
+		CREATE FUNCTION statement_timestamp() RETURNS TIMESTAMPTZ STABLE LANGUAGE sql
+		RETURN pg_catalog.statement_timestamp() + (SELECT hours FROM skew) * INTERVAL '1 hour'`))
+	s.place.Address += "&search_path=public,pg_catalog"
+	a := s.start("v1", s.job(periodic.Every(1000*time.Hour), nil))
+	storetest.Eventually(s, "the task is registered", func() bool { return !a.Tasks()[0].Next.IsZero() })
+	follows := func(hours int) {
+		set(hours)
+		storetest.Eventually(s, "the replica follows", func() bool {
+			return time.Until(a.replica.Now().Time()).Round(time.Hour) == time.Duration(hours)*time.Hour
+		})
+	}
+	follows(3000)
+	s.history("succeeded")
+	follows(0)
+	follows(3000)
+	follows(4000)
+	s.history("succeeded", "succeeded")
+	if first, second := s.runs()[0], s.runs()[1]; second.Slot.Sub(first.Slot) != 3000*time.Hour {
+		s.Fatalf("slot %v, then %v", first.Slot, second.Slot)
 	}
 }
 

@@ -95,6 +95,7 @@ type Answer struct {
 const (
 	keys    = `svc text, task text`
 	sameKey = `t.service = x.svc AND t.name = x.task`
+	itsTask = `{lookup lastcall_tasks t ` + sameKey + `}`
 
 	registrations = `{rows $1 ` + keys + `, plan text, due bigint, delay boolean}`
 	addSQL        = `INSERT INTO lastcall_tasks (service, name, schedule, mark, next)
@@ -111,8 +112,8 @@ const (
 
 	historySQL = `INSERT INTO lastcall_runs AS r
 		SELECT service, name, token % $2, token, replica, release, slot, started, ended, outcome, error
-		FROM {rows $1 ` + keys + `, seen bigint} CROSS JOIN lastcall_tasks t
-		WHERE ` + sameKey + ` AND token = seen AND holder IS NULL
+		FROM {rows $1 ` + keys + `, seen bigint} ` + itsTask + `
+		WHERE token = seen AND holder IS NULL
 		ON CONFLICT (service, name, place) DO UPDATE SET token = excluded.token,
 			replica = excluded.replica, release = excluded.release, slot = excluded.slot,
 			started = excluded.started, ended = excluded.ended, outcome = excluded.outcome, error = excluded.error
@@ -132,7 +133,7 @@ var (
 
 	taskColumns = `SELECT name, schedule, mark, paused, triggered, owed, token, COALESCE(holder, ''),
 		holder IS NOT NULL AND ` + Gone("t.holder") + `, release, slot, started FROM `
-	lookSQL = taskColumns + `{rows $1 ` + keys + `} CROSS JOIN lastcall_tasks t WHERE ` + sameKey
+	lookSQL = taskColumns + `{rows $1 ` + keys + `} ` + itsTask
 	pollSQL = taskColumns + `lastcall_tasks t WHERE service = $1 AND (holder IS NOT NULL OR owed OR triggered OR paused)
 		AND (holder IS NULL OR holder = $2 OR paused OR ` + Gone("t.holder") + `)`
 )
@@ -152,7 +153,7 @@ func (r *Replica) claimSQL() string {
 // a later one.
 func (r *Replica) Exchange(c context.Context, round Round) (Answer, error) {
 	var a Answer
-	var stmts []Stmt
+	stmts := []Stmt{SQL(r.DB.Dialect().Indexed)}
 	if len(round.Register) > 0 {
 		rows := Rows(round.Register)
 		stmts = append(stmts, SQL(addSQL, rows), SQL(rescheduleSQL, rows), SQL(upSinceSQL, r.Service, r.Release).Into(&a.UpSince))

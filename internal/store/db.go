@@ -33,6 +33,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"regexp"
 	"strings"
 	"sync"
@@ -84,20 +85,24 @@ func (s Stmt) Into(into ...any) Stmt {
 //
 //	{now}                         the store's clock
 //	{rows $2 task text, n bigint} a table x, from a parameter made by [Rows]
+//	{lookup tbl t t.a = x.a}      join t by its index, once for each row so far
 //	{skip locked t}               ends a SELECT: lock t's rows, pass over locked ones
 //	{notify}                      the statement behind [Notify]
 type Dialect struct {
 	Now, Notify string
+	Lookup      string // format of a table, its alias and a condition
 	SkipLocked  func(table string) string
 	Rows        func(param string, columns []string) string // a column is "name type"
 	NowArg      func() any                                  // a last argument that Now refers to, or nil
 	HasSchema   string                                      // selects whether lastcall_schema exists
+	Among       string                                      // format of "is one of this SELECT's values", which runs the SELECT once
+	Indexed     string                                      // a statement that keeps the rest of its transaction on indexes
 	Preamble    string                                      // begins the schema
 
 	expanded sync.Map
 }
 
-var macro = regexp.MustCompile(`\{(now|notify|rows|skip locked) ?([^}]*)\}`)
+var macro = regexp.MustCompile(`\{(now|notify|rows|lookup|skip locked) ?([^}]*)\}`)
 
 // Bind returns a statement as the database takes it, for a driver or for a
 // transaction of the author's.
@@ -122,6 +127,9 @@ func (d *Dialect) expand(text string) string {
 	case "rows":
 		param, columns, _ := strings.Cut(m[2], " ")
 		return d.Rows(param, strings.Split(strings.Join(strings.Fields(columns), " "), ", "))
+	case "lookup":
+		parts := strings.SplitN(m[2], " ", 3)
+		return fmt.Sprintf(d.Lookup, parts[0], parts[1], parts[2])
 	default:
 		return d.SkipLocked(m[2])
 	}

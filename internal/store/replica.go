@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -50,8 +51,8 @@ type answer struct {
 func (r *Replica) Start(c context.Context) error {
 	wake := r.topics.subscribe(releaseTopic, false)
 	wait, err := r.beat(c)
-	if IsPermanent(err) {
-		return fmt.Errorf("open the store: %w", err)
+	if IsPermanent(err) || c.Err() != nil {
+		return fmt.Errorf("open the store: %w", cmp.Or(c.Err(), err))
 	}
 	r.outage.Note(r.Log, "renew the lease", err)
 	c, r.stop = context.WithCancel(context.Background())
@@ -69,11 +70,10 @@ func (r *Replica) Start(c context.Context) error {
 // Close stops renewing and releases the lease, unless something is still held
 // under it: then it is left to expire. It does not close DB.
 func (r *Replica) Close(c context.Context) {
-	if r.stop == nil {
-		return
+	if r.stop != nil {
+		r.stop()
+		r.loops.Wait()
 	}
-	r.stop()
-	r.loops.Wait()
 	l := r.lease.Swap(nil)
 	if l == nil {
 		return

@@ -107,8 +107,8 @@ func ReadStatus(c context.Context, db DB, service string) (Status, error) {
 			Into(&s.Active, &s.Previous, (*stamp)(&s.Promoted)),
 		SQL(`SELECT release, id, role, started FROM lastcall_replicas WHERE service = $1 AND expires > {now}
 			ORDER BY release, started, id`, service).Each(s.scanReplica),
-		SQL(runsSQL+`lastcall_tasks t CROSS JOIN lastcall_runs r WHERE t.service = $1 AND r.service = t.service AND r.name = t.name
-			AND r.place = (t.token - CASE WHEN t.holder IS NULL THEN 0 ELSE 1 END) % $2`, service, int64(History)).Each(func(row Row) error {
+		SQL(runsSQL+`lastcall_tasks t {lookup lastcall_runs r r.service = t.service AND r.name = t.name
+			AND r.place = (t.token - CASE WHEN t.holder IS NULL THEN 0 ELSE 1 END) % $2} WHERE t.service = $1`, service, int64(History)).Each(func(row Row) error {
 			r, err := scanRun(row)
 			last[r.Task] = &r
 			return err

@@ -21,10 +21,16 @@ import (
 var Dialect = &store.Dialect{
 	Now:        `CAST(date_part('epoch', statement_timestamp()) * 1e6 AS BIGINT)`,
 	Notify:     `SELECT pg_notify('lastcall', $1)`,
+	Lookup:     `CROSS JOIN LATERAL (SELECT * FROM %[1]s %[2]s WHERE %[3]s OFFSET 0) %[2]s`,
 	SkipLocked: func(table string) string { return `FOR UPDATE OF ` + table + ` SKIP LOCKED` },
 	Rows: func(param string, columns []string) string {
 		return fmt.Sprintf(`json_to_recordset(CAST(%s AS JSON)) AS x(%s)`, param, strings.Join(columns, ", "))
 	},
+	Among: `= ANY (ARRAY(%s))`,
+	// A queue outgrows its statistics in seconds, and only a plain index scan
+	// marks the entries of dead rows so that the next one skips them.
+	Indexed: `SELECT set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
+		set_config('jit', 'off', true), set_config('plan_cache_mode', 'force_generic_plan', true)`,
 	HasSchema: `SELECT to_regclass('lastcall_schema') IS NOT NULL`,
 	Preamble: `-- Replicas that start together take turns.
 SELECT pg_advisory_xact_lock(hashtext('lastcall_schema'));

@@ -25,6 +25,7 @@ var Dialect = &store.Dialect{
 	Now:        `$now`,
 	NowArg:     func() any { return sql.Named("now", time.Now().UnixMicro()) },
 	Notify:     `INSERT INTO lastcall_signals VALUES ($1, 1) ON CONFLICT DO UPDATE SET count = count + 1`,
+	Lookup:     `CROSS JOIN %s %s ON %s`,
 	SkipLocked: func(string) string { return "" }, // writers take turns
 	Rows: func(param string, columns []string) string {
 		var list []string
@@ -34,6 +35,8 @@ var Dialect = &store.Dialect{
 		}
 		return fmt.Sprintf(`(SELECT %s FROM json_each(%s)) AS x`, strings.Join(list, ", "), param)
 	},
+	Among:     `IN (%s)`,
+	Indexed:   `SELECT 1`,
 	HasSchema: `SELECT EXISTS (SELECT 1 FROM sqlite_schema WHERE name = 'lastcall_schema')`,
 	Preamble: `-- Wake-ups between processes.
 CREATE TABLE IF NOT EXISTS lastcall_signals (
