@@ -9,6 +9,7 @@ import (
 
 	"github.com/lastcall/lastcall/internal/store"
 	"github.com/lastcall/lastcall/release"
+	"github.com/lastcall/lastcall/release/action"
 	"github.com/lastcall/lastcall/shutdown"
 )
 
@@ -18,6 +19,7 @@ func Module(open any) fx.Option {
 	return fx.Module("store",
 		fx.Provide(open, fx.Private),
 		fx.Provide(newReplica),
+		action.Module,
 		fx.Invoke(showRole))
 }
 

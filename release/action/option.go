@@ -1,0 +1,90 @@
+package action
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+)
+
+// An Option changes how a kind runs. A bad one fails the start.
+type Option func(*options) error
+
+type options struct {
+	timeout, backoff, retention time.Duration
+	concurrency, retries        int
+}
+
+var defaults = options{timeout: time.Hour, concurrency: 10, retries: 9, backoff: time.Second, retention: 7 * 24 * time.Hour}
+
+// Timeout cancels an attempt after d, which counts as a failure. The default is
+// an hour. An operation that is resumed gets d anew.
+func Timeout(d time.Duration) Option {
+	return func(o *options) error { o.timeout = d; return positive("Timeout", d) }
+}
+
+// Concurrency lets each replica run n operations of the kind at once. The default is 10.
+func Concurrency(n int) Option {
+	return func(o *options) error {
+		if o.concurrency = n; n < 1 {
+			return fmt.Errorf("option Concurrency: want at least 1, not %d", n)
+		}
+		return nil
+	}
+}
+
+// Retry tries a failed operation up to n more times: after backoff, then twice
+// as long each time until that is an hour. The default is Retry(9, time.Second),
+// and Retry(0, 0) turns retries off.
+func Retry(n int, backoff time.Duration) Option {
+	return func(o *options) error {
+		switch o.retries, o.backoff = n, backoff; {
+		case n < 0:
+			return fmt.Errorf("option Retry: want 0 or more retries, not %d", n)
+		case n == 0:
+			return nil
+		}
+		return positive("Retry's backoff", backoff)
+	}
+}
+
+// Retention removes an operation, and frees its key, d after it has finished.
+// The default is seven days.
+func Retention(d time.Duration) Option {
+	return func(o *options) error { o.retention = d; return positive("Retention", d) }
+}
+
+func positive(what string, d time.Duration) error {
+	if d <= 0 || d > 10*365*24*time.Hour {
+		return fmt.Errorf("option %s: want more than zero and at most ten years, not %v", what, d)
+	}
+	return nil
+}
+
+// wait is the backoff after an attempt. Up to a tenth is added, so that what
+// failed together does not come back together.
+func (o *options) wait(attempt int) time.Duration {
+	d := o.backoff
+	for ; attempt > 1 && d < time.Hour; attempt-- {
+		d = min(2*d, time.Hour)
+	}
+	return d + rand.N(d/10+1)
+}
+
+// Permanent marks an error that a retry would not cure: the operation fails at
+// once. Permanent(nil) is nil.
+func Permanent(err error) error {
+	if err == nil {
+		return nil
+	}
+	return permanent{err}
+}
+
+type permanent struct{ error }
+
+func (p permanent) Unwrap() error { return p.error }
+
+func isPermanent(err error) bool {
+	_, ok := errors.AsType[permanent](err)
+	return ok
+}

@@ -1,0 +1,136 @@
+package action
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/fnv"
+	"sync/atomic"
+
+	"go.uber.org/zap"
+
+	"github.com/lastcall/lastcall/ctx"
+	"github.com/lastcall/lastcall/internal/store"
+	"github.com/lastcall/lastcall/shutdown"
+)
+
+type claimKey struct {
+	id    string
+	token int64
+}
+
+// claim is this replica's hold on an operation, and the one attempt under it.
+type claim struct {
+	claimKey
+	kind              *kind
+	lease             *store.Lease
+	due               store.Time
+	attempts, crashes int // before this one
+	input, checkpoint string
+	saves             atomic.Int64
+
+	running *shutdown.Run // set once, under the Runner's lock
+	outcome ctx.Outcome
+	err     error
+	ending  ending
+}
+
+var errExited = errors.New("the action's goroutine exited without returning")
+
+// begin starts a claim that has a place, or ends it if it must not run. r.mu is held.
+func (r *Runner) begin(cl *claim) {
+	cl.ending.State = Pending
+	switch {
+	case cl.crashes >= crashLimit:
+		cl.ending = ending{State: Failed, Error: fmt.Sprintf("the process died %d times while running it", cl.crashes)}
+		r.sd.Log().Error("action failed", append(cl.fields(), zap.String("error", cl.ending.Error))...)
+	case r.mayRun(cl.lease):
+		var err error
+		if cl.running, err = r.sd.Admit(cl.lease.Context(), cl.kind.work); err == nil {
+			r.replica.Hold(1)
+			go r.execute(cl, r.observers)
+			return
+		}
+	}
+	r.finish(cl)
+}
+
+// finish frees a claim's place and queues its end. r.mu is held.
+func (r *Runner) finish(cl *claim) {
+	cl.kind.busy--
+	r.ended = append(r.ended, cl)
+	r.nudge()
+}
+
+func (r *Runner) execute(cl *claim, observers []ctx.Observer) {
+	cl.outcome, cl.err = ctx.Failed, errExited
+	defer func() {
+		cl.conclude()
+		r.mu.Lock()
+		r.finish(cl)
+		r.mu.Unlock()
+		r.replica.Hold(-1)
+		cl.running.Done()
+	}()
+	if panicked := cl.running.Do(func(c context.Context) error {
+		c = ctx.WithRun(context.WithValue(c, claimOf{}, cl), r.log.WithLazy(zap.String("operation", cl.id)), cl.details())
+		cl.attempt(c, observers)
+		return nil
+	}); panicked != nil {
+		cl.outcome, cl.err = ctx.OutcomeOf(cl.running.Context(), panicked), panicked // in an observer
+	}
+}
+
+func (cl *claim) attempt(c context.Context, observers []ctx.Observer) {
+	if len(observers) > 0 {
+		c, ended := observers[0].Observe(c, cl.details())
+		defer func() { ended(cl.outcome, cl.err) }()
+		cl.attempt(c, observers[1:])
+		return
+	}
+	c, cancel := context.WithTimeout(c, cl.kind.timeout)
+	defer cancel()
+	err := shutdown.Recover(func() (err error) {
+		cl.ending.Result, err = cl.kind.run(c, cl.input)
+		return err
+	})
+	if cl.outcome, cl.err = ctx.OutcomeOf(c, err), err; cl.outcome == ctx.TimedOut {
+		cl.err = fmt.Errorf("timed out after %v: %w", cl.kind.timeout, err)
+	}
+}
+
+// conclude decides from the attempt's outcome what becomes of the operation.
+func (cl *claim) conclude() {
+	k, log := cl.kind, cl.kind.sd.Log()
+	failure := func() []zap.Field { return append(cl.fields(), shutdown.ErrorFields(cl.err)...) }
+	switch cause := context.Cause(cl.running.Context()); {
+	case cl.outcome == ctx.Succeeded:
+		cl.ending.State, cl.ending.Counted = Succeeded, 1
+		if entry := log.Check(zap.DebugLevel, "action succeeded"); entry != nil {
+			entry.Write(cl.fields()...)
+		}
+	case cl.outcome == ctx.Cancelled && errors.Is(cause, ErrCancelled):
+		cl.ending = ending{State: Cancelled}
+		log.Info("action cancelled", failure()...)
+	case cl.outcome == ctx.Cancelled:
+		cl.ending = ending{State: Pending}
+		log.Info("action handed back", append(failure(), zap.NamedError("cause", cause))...)
+	case isPermanent(cl.err) || cl.attempts >= k.retries:
+		cl.ending = ending{State: Failed, Counted: 1, Error: store.Text(fmt.Sprint(cl.err))}
+		log.Error("action failed", failure()...)
+	default:
+		wait := k.wait(cl.attempts + 1)
+		cl.ending = ending{State: Pending, Counted: 1, Error: store.Text(fmt.Sprint(cl.err)), Wait: max(1, wait.Microseconds())}
+		log.Warn("action will be retried", append(failure(), zap.Duration("after", wait))...)
+	}
+}
+
+func (cl *claim) details() ctx.Run {
+	h := fnv.New64a()
+	_, _ = h.Write([]byte(cl.id))
+	return ctx.Run{Kind: "action", Name: cl.kind.name, ID: ctx.ID(h.Sum64()), Slot: cl.due.Time(), Attempt: cl.attempts + 1, Token: cl.token}
+}
+
+func (cl *claim) fields() []zap.Field {
+	return append(cl.details().Fields(), zap.String("operation", cl.id), zap.Int("attempt", cl.attempts+1))
+}
