@@ -40,6 +40,7 @@ func (f *fleet) arm(t *task) {
 func (f *fleet) forget(t *task) {
 	f.waiting.set(t, never)
 	delete(f.views, t)
+	delete(f.paused, t)
 }
 
 func (f *fleet) registration(t *task, now instant) store.Registration {

@@ -22,16 +22,18 @@ func promoteCommand() *cobra.Command {
 			"To roll back, promote the earlier release. A release with no live replica is refused, with exit code 1.",
 		Example: "  lastcall promote v42 --store postgres://app@db/shop --service shop\n" +
 			"  lastcall promote v1 --force --store shop.db --service shop",
-		Args: cobra.ExactArgs(1),
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) != 1 || strings.TrimSpace(args[0]) == "" {
+				return errors.New("promote takes the name of one release: `lastcall status` lists them")
+			}
+			return nil
+		},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return flags.with(cmd, func(c context.Context, db store.DB, service string) error {
 				// The names are read as a replica reads its own.
 				names := release.Settings{Service: service, Release: args[0]}
 				if err := names.Load(func(string) string { return "" }); err != nil {
 					return err
-				}
-				if names.Release != strings.TrimSpace(args[0]) {
-					return errors.New("the release's name is empty")
 				}
 				p, err := store.Promote(c, db, service, names.Release, flags.create)
 				if errors.Is(err, store.ErrNoReplica) {

@@ -59,7 +59,7 @@ func promoteAndStatus(t *testing.T, p storetest.Place) {
 	settles(func(s store.Status) bool { return len(s.Releases) == 2 })
 	expectCLI(t, 0, `(?s)no release has been promoted.*blue +\S+ +standby.*green`, "status", at)
 	expectCLI(t, 1, `"bleu" of "shop" has no live replica\n.*--force`, "promote", "bleu", at)
-	expectCLI(t, 2, `name is empty`, "promote", " ", "--force", at)
+	expectCLI(t, 2, `name of one release`, "promote", " ", "--force", at)
 	expectCLI(t, 2, `no service "shpo": it has \["shop"\]`, "promote", "blue", "--service=shpo", at)
 	expectCLI(t, 0, `^shop: blue is active \(live replicas: 1\)\n$`, "promote", " blue ", at)
 	settles(runsOn("blue"))

@@ -216,6 +216,7 @@ func (r *Replica) renew(c context.Context, follows bool) (active string, firstEx
 		l.extend(sent)
 	case err == nil:
 		r.lease.Store(newLease(id, sent))
+		r.Log.Info("joined the store", zap.String("lease", id))
 	}
 	return active, firstExpiry, err
 }
