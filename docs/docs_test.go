@@ -20,7 +20,7 @@ const module = "github.com/lastcall/lastcall/"
 
 // importable are the packages that a snippet may use without importing them.
 var importable = slices.Concat(
-	strings.Fields(`bytes context crypto/tls database/sql encoding/json errors fmt io net net/http os os/exec strings sync
+	strings.Fields(`bytes context crypto/tls database/sql encoding/json errors fmt io net net/http os os/exec strings sync sync/atomic
 		syscall testing testing/synctest time go.uber.org/fx go.uber.org/zap github.com/robfig/cron/v3
 		github.com/jackc/pgx/v5 github.com/jackc/pgx/v5/pgxpool github.com/prometheus/client_golang/prometheus
 		google.golang.org/grpc github.com/nats-io/nats.go github.com/nats-io/nats.go/jetstream`),

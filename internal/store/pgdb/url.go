@@ -27,7 +27,7 @@ func OpenURL(url string) (store.DB, error) {
 	if file, ok := errors.AsType[*fs.PathError](err); ok {
 		return nil, fmt.Errorf("the PostgreSQL URL names a file that cannot be read: %w", file)
 	}
-	if err != nil || spilled(config) {
+	if err != nil || spilled(url, config) {
 		return nil, errURL
 	}
 	if !strings.Contains(url, "pool_max_conns") {
@@ -37,12 +37,12 @@ func OpenURL(url string) (store.DB, error) {
 }
 
 // spilled reports whether an unescaped password has run over into fields that errors quote.
-func spilled(config *pgxpool.Config) bool {
+func spilled(url string, config *pgxpool.Config) bool {
 	cc := config.ConnConfig
 	for key := range cc.RuntimeParams {
 		if strings.ContainsAny(key, "@ ") {
 			return true
 		}
 	}
-	return strings.Contains(cc.Host+cc.Database, "@")
+	return strings.Contains(url, "://") && strings.Count(url, "@") > 1 || strings.Contains(cc.Host+cc.Database, "@")
 }
