@@ -35,6 +35,7 @@ func run(c context.Context, args []string, stdin io.Reader, stdout, stderr io.Wr
 	root.AddCommand(drillCommand())
 	root.AddCommand(chartCommand())
 	root.AddCommand(nextCommand())
+	root.AddCommand(actionsCommand())
 	root.AddCommand(promoteCommand(), statusCommand(), schemaCommand())
 	root.SetArgs(args)
 	root.SetIn(stdin)

@@ -1,0 +1,96 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lastcall/lastcall/internal/store"
+	"github.com/lastcall/lastcall/release/action"
+)
+
+func actionsCommand() *cobra.Command {
+	var flags storeFlags
+	with := func(use func(context.Context, *cobra.Command, *action.Ledger, []string) error) func(*cobra.Command, []string) error {
+		return func(cmd *cobra.Command, args []string) error {
+			return flags.with(cmd, func(c context.Context, db store.DB, service string) error {
+				return use(c, cmd, action.NewLedger(db, service), args)
+			})
+		}
+	}
+
+	var filter action.Filter
+	listing := func(cmd *cobra.Command) *cobra.Command {
+		cmd.Args, cmd.RunE = cobra.NoArgs, with(func(c context.Context, cmd *cobra.Command, l *action.Ledger, _ []string) (err error) {
+			var list actionList
+			if list.Kinds, err = l.Summary(c); err != nil {
+				return err
+			}
+			if list.Operations, err = l.List(c, filter); err != nil {
+				return err
+			}
+			return show(cmd, list, printActions)
+		})
+		cmd.Flags().StringVar(&filter.Kind, "kind", "", "list only this kind")
+		cmd.Flags().StringVar((*string)(&filter.State), "state", "", "list only pending, running, succeeded, failed or cancelled ones")
+		cmd.Flags().IntVar(&filter.Limit, "limit", 20, "how many to list")
+		return cmd
+	}
+
+	changing := func(use, short string, change func(*action.Ledger, context.Context, string) (action.Operation, error)) *cobra.Command {
+		return &cobra.Command{
+			Use: use, Short: short, Args: cobra.MinimumNArgs(1),
+			RunE: with(func(c context.Context, cmd *cobra.Command, l *action.Ledger, ids []string) (failure error) {
+				changed := []action.Operation{}
+				for _, id := range ids {
+					op, err := change(l, c, id)
+					if err == nil {
+						changed = append(changed, op)
+					} else if failure = refused(cmd, err); !errors.Is(failure, errFailed) {
+						break
+					}
+				}
+				return errors.Join(failure, show(cmd, changed, func(b *bytes.Buffer, ops []action.Operation) {
+					for _, op := range ops {
+						fmt.Fprintf(b, "%s is %s\n", op.ID, op.State)
+					}
+				}))
+			}),
+		}
+	}
+
+	cmd := listing(&cobra.Command{
+		Use:   "actions",
+		Short: "List, show, retry and cancel a service's operations",
+		Example: "  lastcall actions --store shop.db --state failed\n" +
+			"  lastcall actions retry ID --store postgres://app@db/shop",
+	})
+	flags.add(cmd)
+	cmd.AddCommand(
+		listing(&cobra.Command{Use: "list", Short: "Count each kind's operations, and list the latest"}),
+		&cobra.Command{
+			Use: "show ID", Short: "Show an operation with its input, checkpoint, result and error", Args: cobra.ExactArgs(1),
+			RunE: with(func(c context.Context, cmd *cobra.Command, l *action.Ledger, args []string) error {
+				d, err := l.Inspect(c, args[0])
+				if err != nil {
+					return refused(cmd, err)
+				}
+				return show(cmd, d, printOperation)
+			}),
+		},
+		changing("retry ID...", "Run failed operations again, or end the backoff of pending ones", (*action.Ledger).Retry),
+		changing("cancel ID...", "Cancel operations for good", (*action.Ledger).Cancel))
+	return cmd
+}
+
+// refused prints an error that is the store's answer, and passes on any other.
+func refused(cmd *cobra.Command, err error) error {
+	if !errors.Is(err, action.ErrNotFound) && !errors.Is(err, action.ErrState) {
+		return err
+	}
+	cmd.PrintErrln("lastcall:", err)
+	return errFailed
+}
