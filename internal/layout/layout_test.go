@@ -53,7 +53,7 @@ func TestImportsRunOneWay(t *testing.T) {
 
 func TestWhatAPackageLinks(t *testing.T) {
 	core := []string{"./", "go.uber.org/", "github.com/robfig/cron/v3", "golang.org/x/sys/"}
-	for pkg, linked := range deps(t, module+"runtime", module+"runtime/worker") {
+	for pkg, linked := range deps(t, module+"runtime", module+"runtime/worker", module+"runtime/admin", module+"release/action") {
 		for _, dep := range linked {
 			if !slices.ContainsFunc(core, func(prefix string) bool { return strings.HasPrefix(dep, prefix) }) {
 				t.Errorf("%s links %s", pkg, dep)
