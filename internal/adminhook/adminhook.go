@@ -8,5 +8,5 @@ import "net"
 // of the author's options, so that their order cannot delay it.
 type Open struct{}
 
-// Socket, if provided, is called for a listener in place of LASTCALL_ADMIN_ADDR.
+// Socket gives a listener in place of LASTCALL_ADMIN_ADDR, if it is provided.
 type Socket func() net.Listener

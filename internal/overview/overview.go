@@ -1,4 +1,4 @@
-// Package overview joins what this process knows of its tasks with what the
+// Package overview joins what this process knows of its work with what the
 // store knows of the fleet, for the status page and the metrics.
 package overview
 
@@ -14,6 +14,7 @@ import (
 	"github.com/lastcall/lastcall/internal/store"
 	"github.com/lastcall/lastcall/periodic"
 	"github.com/lastcall/lastcall/release"
+	"github.com/lastcall/lastcall/release/action"
 	"github.com/lastcall/lastcall/shutdown"
 )
 
@@ -27,19 +28,23 @@ type Source struct {
 	Release   *release.State
 	Scheduler *periodic.Scheduler
 	Replica   *store.Replica `optional:"true"`
+	Actions   *action.Runner `optional:"true"`
 }
 
 // Overview is a service at one moment. Where the store was not asked or did not
 // answer, it has this process's view alone.
 type Overview struct {
-	Tasks    []Task // by name
-	Fleet    bool   // the store answered
+	Tasks    []Task               // by name
+	Kinds    []action.KindSummary // nil unless there are actions and the store answered
+	Latest   []action.Operation
+	Fleet    bool // the store answered
 	StoreErr error
 }
 
-// Take reads every task, and the stored history of those that pick returns. It
-// leaves the store alone unless the service is ready.
-func (s Source) Take(c context.Context, pick func([]Task) []*Task) Overview {
+// Take reads every task, the stored history of those that pick returns, and the
+// actions with that many of their latest operations. It leaves the store alone
+// unless the service is ready.
+func (s Source) Take(c context.Context, operations int, pick func([]Task) []*Task) Overview {
 	local := s.Scheduler.Tasks()
 	o := Overview{Tasks: make([]Task, len(local)), Fleet: s.Replica != nil && s.Shutdown.Stage() == shutdown.Ready}
 	for i := range local {
@@ -59,6 +64,12 @@ func (s Source) Take(c context.Context, pick func([]Task) []*Task) Overview {
 	ask(func() error { return s.addNotable(c, o.Tasks) })
 	picked := pick(o.Tasks)
 	ask(func() error { return s.addHistory(c, picked) })
+	if s.Actions != nil {
+		ask(func() (err error) { o.Kinds, err = s.Actions.Summary(c); return err })
+	}
+	if s.Actions != nil && operations > 0 {
+		ask(func() (err error) { o.Latest, err = s.Actions.List(c, action.Filter{Limit: operations}); return err })
+	}
 	return o
 }
 
@@ -99,9 +110,12 @@ func (s Source) addNotable(c context.Context, tasks []Task) error {
 			continue
 		}
 		n, found := notable[t.Name]
-		t.Shared, t.Running, t.Paused = true, n.Running, n.Paused
+		t.Shared, t.Paused = true, n.Paused
+		if n.Running { // a run here that has outlived its claim stays in sight too
+			t.Running, t.Replica, t.Started = true, n.Replica, n.Started.Time()
+		}
 		if found {
-			t.Replica, t.Started, t.Outcome = n.Replica, n.Started.Time(), ctx.Outcome(n.Outcome)
+			t.Outcome = ctx.Outcome(n.Outcome)
 		} else if t.Failing() {
 			t.Outcome = "" // another replica has run it since
 		}

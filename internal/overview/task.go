@@ -1,6 +1,7 @@
 package overview
 
 import (
+	"cmp"
 	"errors"
 	"time"
 
@@ -70,7 +71,7 @@ func (t *Task) learn(history []store.Ended) {
 		case t.Outcome == ctx.Succeeded && ended.After(t.LastSuccess):
 			t.LastSuccess = ended
 		case t.Failing() && ended.After(t.LastFailure):
-			t.LastFailure, t.LastError = ended, errors.New(run.Error)
+			t.LastFailure, t.LastError = ended, errors.New(cmp.Or(run.Error, run.Outcome))
 		}
 	}
 }

@@ -32,18 +32,13 @@ func (r *Replica) Notable(c context.Context, each func(Notable)) error {
 
 // Recent returns the history of the named tasks, each one's oldest run first.
 func (r *Replica) Recent(c context.Context, names []string) (map[string][]Ended, error) {
-	type key struct {
-		Service string `json:"svc"`
-		Name    string `json:"task"`
-	}
-	keys := make([]key, len(names))
+	wanted := make([]Key, len(names))
 	for i, name := range names {
-		keys[i] = key{r.Service, name}
+		wanted[i] = Key{r.Service, name}
 	}
 	runs := map[string][]Ended{}
 	err := r.DB.Run(c, SQL(`SELECT name, replica, started, ended, outcome, error
-		FROM {rows $1 svc text, task text} CROSS JOIN lastcall_runs t
-		WHERE t.service = x.svc AND t.name = x.task ORDER BY token`, Rows(keys)).Each(func(row Row) error {
+		FROM {rows $1 `+keys+`} {lookup lastcall_runs t `+sameKey+`} ORDER BY token`, Rows(wanted)).Each(func(row Row) error {
 		var e Ended
 		err := row.Scan(&e.Name, &e.Replica, (*int64)(&e.Started), (*int64)(&e.Ended), &e.Outcome, &e.Error)
 		runs[e.Name] = append(runs[e.Name], e)

@@ -7,11 +7,14 @@ import (
 
 	"github.com/lastcall/lastcall/internal/overview"
 	"github.com/lastcall/lastcall/release"
+	"github.com/lastcall/lastcall/release/action"
 	"github.com/lastcall/lastcall/shutdown"
 )
 
-// listed bounds each list other than that of the tasks, which has pages.
-const listed = 50
+const (
+	listed     = 50 // bounds each list other than that of the tasks, which has pages
+	operations = 10
+)
 
 // board answers /status and the controls.
 type board struct {
@@ -40,6 +43,12 @@ type status struct {
 	Faults   list[shutdown.Unfinished] `json:"unfinished"`
 	InFlight list[shutdown.Activity]   `json:"in_flight"`
 	Tasks    taskPage                  `json:"tasks"`
+	Actions  *actions                  `json:"actions,omitempty"`
+}
+
+type actions struct {
+	Kinds  list[action.KindSummary] `json:"kinds"`
+	Latest list[action.Operation]   `json:"latest"`
 }
 
 type storeStatus struct {
@@ -76,13 +85,16 @@ func (b *board) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 	var picked []*overview.Task
 	var asOf time.Time
-	o := b.Take(r.Context(), func(all []overview.Task) []*overview.Task {
+	o := b.Take(r.Context(), operations, func(all []overview.Task) []*overview.Task {
 		asOf = time.Now()
 		s.Tasks, picked = q.apply(all, asOf)
 		return picked
 	})
 	for _, t := range picked {
 		s.Tasks.Items = append(s.Tasks.Items, b.describe(t, asOf))
+	}
+	if o.Kinds != nil {
+		s.Actions = &actions{first(o.Kinds), first(o.Latest)}
 	}
 	if b.Replica != nil {
 		s.Store = &storeStatus{o.Fleet, errorText(o.StoreErr)}

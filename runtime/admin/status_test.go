@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -180,16 +182,23 @@ func TestANewTaskDoesNotInheritAStrip(t *testing.T) {
 
 func BenchmarkStatus(b *testing.B) {
 	for _, n := range []int{10, 10_000, 100_000} {
-		b.Run(fmt.Sprint("tasks=", n), func(b *testing.B) {
-			s := runtimetest.Env{"LASTCALL_DRAIN": "0s", "LASTCALL_LOG_LEVEL": "warn"}.Start(b, admin.Module, admintest.Tenants(n, admintest.Nothing))
-			storetest.Eventually(b, "every task has run", func() bool {
-				return strings.HasSuffix(read(b, s, fmt.Sprint("offset=", n-1)).tasks(), "idle s")
-			})
-			size := 0
-			for b.Loop() {
-				size = len(admintest.Call(b, s, "GET", "/status").Body)
-			}
-			b.ReportMetric(float64(size), "body-bytes")
-		})
+		b.Run(fmt.Sprint("tasks=", n), func(b *testing.B) { benchmarkStatus(b, n, fx.Options()) })
 	}
+	b.Run("tasks=10000,sqlite", func(b *testing.B) {
+		benchmarkStatus(b, 10_000, storetest.Place{Address: filepath.Join(b.TempDir(), "store.db")}.Option())
+	})
+}
+
+func benchmarkStatus(b *testing.B, n int, store fx.Option) {
+	env := runtimetest.Env{"LASTCALL_SERVICE": "shop", "LASTCALL_DRAIN": "0s", "LASTCALL_LOG_LEVEL": "warn"}
+	var ran sync.WaitGroup
+	ran.Add(n)
+	s := env.Start(b, admin.Module, store, admintest.Tenants(n, func(context.Context) error { ran.Done(); return nil }))
+	ran.Wait()
+	storetest.Eventually(b, "the runs are recorded", func() bool { return read(b, s, "").Tasks.States["idle"] == n })
+	size := 0
+	for b.Loop() {
+		size = len(admintest.Call(b, s, "GET", "/status").Body)
+	}
+	b.ReportMetric(float64(size), "body-bytes")
 }

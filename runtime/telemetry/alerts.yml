@@ -51,6 +51,13 @@ groups:
         annotations:
           summary: "{{ $labels.service_name }}: tasks without a label of their own are failing or overrunning; the status page names them"
 
+      - alert: LastcallActionsStranded
+        expr: max by (namespace, service_name, kind) (lastcall_actions_stranded) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.service_name }}: operations of the kind {{ $labels.kind }} wait for an active release that knows it"
+
       - alert: LastcallNoActiveReplica
         expr: max by (namespace, service_name) (lastcall_role{role="active"}) == 0
         for: 10m

@@ -107,6 +107,7 @@ func stories() map[string]story {
 		"failing, then removed": {fleet(pod{up: first, next: soon, failure: now}), task, 17, 39},
 
 		"unlabelled tasks": {map[string]string{`lastcall_other_tasks_troubled{` + shop + `}`: "0x29 2x59 0x90"}, "LastcallOtherTasksNotSucceeding", 45, 90},
+		"unknown kind":     {map[string]string{`lastcall_actions_stranded{kind="export",` + shop + `}`: "0x29 2x59 0x90"}, "LastcallActionsStranded", 45, 90},
 		"all standby": {map[string]string{
 			`lastcall_role{role="active",pod="a",` + shop + `}`: "1x29 0x150",
 			`lastcall_role{role="active",pod="b",` + shop + `}`: "0x89 1x90",

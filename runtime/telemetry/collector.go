@@ -9,6 +9,7 @@ import (
 
 	"github.com/lastcall/lastcall/internal/overview"
 	"github.com/lastcall/lastcall/release"
+	"github.com/lastcall/lastcall/release/action"
 	"github.com/lastcall/lastcall/runtime"
 	"github.com/lastcall/lastcall/shutdown"
 )
@@ -48,6 +49,9 @@ var (
 	lastFailure  = newMetric("task_last_failure_timestamp_seconds", "When a run last failed.", "task")
 	runningSince = newMetric("task_running_since_timestamp_seconds", "When the present run began.", "task")
 	nextRun      = newMetric("task_next_run_timestamp_seconds", "When the next run is due.", "task")
+
+	operations = newMetric("actions", "Stored operations in each state.", "kind", "state")
+	stranded   = newMetric("actions_stranded", "Pending operations of a kind that the active release does not know.", "kind")
 )
 
 // scrape is where a scrape's metrics go.
@@ -74,9 +78,9 @@ func (s scrape) time(m metric, t time.Time, labels ...string) {
 
 type collector struct {
 	overview.Source
-	mux    *runtime.Mux
-	tasks  *runs
-	routes labels
+	mux            *runtime.Mux
+	tasks, actions *runs
+	routes         labels
 
 	mu      sync.Mutex
 	skips   map[string]int // by task, as last scraped
@@ -84,9 +88,13 @@ type collector struct {
 }
 
 func newCollector(source overview.Source, mux *runtime.Mux) *collector {
-	k := &collector{Source: source, mux: mux, tasks: newRuns("task", "task"), skipped: map[string]int{}}
+	k := &collector{Source: source, mux: mux, skipped: map[string]int{}}
+	k.tasks, k.actions = newRuns("task", "task"), newRuns("action", "kind")
 	k.tasks.reserve = k.likelyStatic
 	source.Scheduler.Observe(k.tasks)
+	if source.Actions != nil {
+		source.Actions.Observe(k.actions)
+	}
 	return k
 }
 
@@ -99,7 +107,9 @@ func (k *collector) Describe(to chan<- *prometheus.Desc) {
 	}
 }
 
-func (k *collector) vectors() []prometheus.Collector { return k.tasks.collectors() }
+func (k *collector) vectors() []prometheus.Collector {
+	return append(k.tasks.collectors(), k.actions.collectors()...)
+}
 
 func (k *collector) Collect(to chan<- prometheus.Metric) {
 	s, p := scrape(to), k.Shutdown.Progress()
@@ -130,5 +140,29 @@ func (k *collector) collectRoutes(s scrape) {
 	for label := range serving {
 		s.value(inFlight, float64(serving[label]), label)
 		s.value(exceeded, float64(expired[label]), label)
+	}
+}
+
+func (k *collector) collectActions(s scrape, kinds []action.KindSummary) {
+	counts, waiting := map[[2]string]int64{}, map[string]int64{}
+	for _, kind := range kinds {
+		label := k.actions.of(kind.Kind)
+		k.actions.series(label)
+		for state, n := range map[action.State]int64{
+			action.Pending: kind.Pending, action.Running: kind.Running,
+			action.Succeeded: kind.Succeeded, action.Failed: kind.Failed, action.Cancelled: kind.Cancelled,
+		} {
+			counts[[2]string{label, string(state)}] += n
+		}
+		if kind.Known {
+			kind.Pending = 0
+		}
+		waiting[label] += kind.Pending
+	}
+	for labels, n := range counts {
+		s.value(operations, float64(n), labels[:]...)
+	}
+	for label, n := range waiting {
+		s.value(stranded, float64(n), label)
 	}
 }

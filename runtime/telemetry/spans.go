@@ -39,6 +39,9 @@ func startTraces(p tracesParams, source overview.Source) error {
 	}
 	observer := spans{provider.Tracer("github.com/lastcall/lastcall")}
 	source.Scheduler.Observe(observer)
+	if source.Actions != nil {
+		source.Actions.Observe(observer)
+	}
 	return nil
 }
 

@@ -10,7 +10,6 @@ import (
 	"net/http/httptest"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -77,14 +76,11 @@ func TestSpansAreFlushedAfterTheLastRun(t *testing.T) {
 // sink is a collector for both protocols.
 type sink struct {
 	collector.UnimplementedTraceServiceServer
-	mu   sync.Mutex
-	text string
+	got chan string
 }
 
 func (s *sink) Export(_ context.Context, r *collector.ExportTraceServiceRequest) (*collector.ExportTraceServiceResponse, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.text += r.String()
+	s.got <- r.String()
 	return new(collector.ExportTraceServiceResponse), nil
 }
 
@@ -98,14 +94,14 @@ func (s *sink) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 // runOnce stops a service during its only run, which fails with text that is not UTF-8.
-func runOnce(t *testing.T, endpoint, protocol string) *runtimetest.Service {
+func runOnce(t *testing.T, endpoint, protocol string, opts ...fx.Option) *runtimetest.Service {
 	t.Helper()
 	began := make(chan struct{})
 	var sd *shutdown.Coordinator
 	s := runtimetest.Env{
 		"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint, "OTEL_EXPORTER_OTLP_PROTOCOL": protocol,
 		"LASTCALL_SERVICE": "shop", "LASTCALL_DRAIN": "0s",
-	}.Start(t, modules, fx.Populate(&sd), periodic.Func("sync", periodic.Delay(time.Hour), func(context.Context) error {
+	}.Start(t, modules, fx.Options(opts...), fx.Populate(&sd), periodic.Func("sync", periodic.Delay(time.Hour), func(context.Context) error {
 		close(began)
 		<-sd.Stopping()
 		return errors.New("bad \xff")
@@ -128,20 +124,21 @@ func listen(t *testing.T) net.Listener {
 }
 
 func TestSpansReachACollector(t *testing.T) {
-	got := new(sink)
-	web, rpc, socket := httptest.NewServer(got), grpc.NewServer(), listen(t)
-	collector.RegisterTraceServiceServer(rpc, got)
+	s := &sink{got: make(chan string, 10)}
+	web, rpc, socket := httptest.NewServer(s), grpc.NewServer(), listen(t)
+	collector.RegisterTraceServiceServer(rpc, s)
 	go func() { _ = rpc.Serve(socket) }()
 	defer web.Close()
 	defer rpc.Stop()
 	for protocol, endpoint := range map[string]string{"": web.URL + "/", "grpc": "http://" + socket.Addr().String()} {
-		runOnce(t, endpoint, protocol)
-		got.mu.Lock()
-		if !strings.Contains(got.text, `"task sync"`) || !strings.Contains(got.text, `"shop"`) {
-			t.Errorf("over %q the collector got: %s", protocol, got.text)
-		}
-		got.text = ""
-		got.mu.Unlock()
+		// The hook waits for the span, since a busy machine can use up the exit's second.
+		runOnce(t, endpoint, protocol, fx.Invoke(func(lc fx.Lifecycle) {
+			lc.Append(fx.StopHook(func() {
+				if text := <-s.got; !strings.Contains(text, `"task sync"`) || !strings.Contains(text, `"shop"`) {
+					t.Errorf("over %q the collector got: %s", protocol, text)
+				}
+			}))
+		}))
 	}
 }
 

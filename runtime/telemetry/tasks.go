@@ -2,6 +2,7 @@ package telemetry
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"time"
 
@@ -22,7 +23,7 @@ func (k *collector) likelyStatic() (names []string) {
 func (k *collector) collectWork(s scrape) {
 	var named []*overview.Task
 	states, troubled, now := map[overview.State]int{}, 0, time.Now()
-	o := k.Take(context.Background(), func(all []overview.Task) []*overview.Task {
+	o := k.Take(context.Background(), 0, func(all []overview.Task) []*overview.Task {
 		for i := range all {
 			t, state := &all[i], all[i].State(now)
 			states[state]++
@@ -57,15 +58,28 @@ func (k *collector) collectWork(s scrape) {
 			s.time(nextRun, t.Next, t.Name)
 		}
 	}
-	k.collectSkips(s, named)
+	k.collectSkips(s, o.Tasks, named)
+	k.collectActions(s, o.Kinds)
 }
 
-// collectSkips adds up what each task has skipped since the last scrape, so that
-// a counter does not fall when a task is removed. It reads the tasks under the
-// lock, or a slow scrape could bring older counts.
-func (k *collector) collectSkips(s scrape, named []*overview.Task) {
+func (k *collector) collectSkips(s scrape, all []overview.Task, named []*overview.Task) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
+	if slices.ContainsFunc(all, func(t overview.Task) bool { return t.Skipped != k.skips[t.Name] }) {
+		k.addSkips()
+	}
+	for _, t := range named {
+		k.skipped[t.Name] += 0
+	}
+	for label, n := range k.skipped {
+		s.value(skipped, float64(n), label)
+	}
+}
+
+// addSkips adds what each task has skipped since the last call, so that a counter
+// does not fall when a task is removed. It reads the tasks anew, under the lock,
+// since a slow scrape's own counts can be older than the last.
+func (k *collector) addSkips() {
 	last := k.skips
 	k.skips = map[string]int{}
 	for _, t := range k.Scheduler.Tasks() {
@@ -76,11 +90,5 @@ func (k *collector) collectSkips(s scrape, named []*overview.Task) {
 			}
 			k.skipped[k.tasks.of(t.Name)] += t.Skipped
 		}
-	}
-	for _, t := range named {
-		k.skipped[t.Name] += 0
-	}
-	for label, n := range k.skipped {
-		s.value(skipped, float64(n), label)
 	}
 }

@@ -3,6 +3,7 @@
 
 const pageSize = 50;
 const stripLength = 20;
+const operationStates = ["pending", "running", "succeeded", "failed", "cancelled"];
 const $ = (selector, within = document) => within.querySelector(selector);
 const count = (n) => n.toLocaleString("en");
 const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
@@ -186,12 +187,14 @@ function drawActions(actions) {
   if (!actions) return;
   const pill = (state, text) => toned(el("span", "pill", text), state);
   drawList($("#kinds"), actions.kinds, (k) => el("li", "", el("b", "", k.kind), el("span"),
-    el("div", "pills", ...Object.entries(k.states).map(([state, n]) => n && pill(state, `${count(n)} ${state}`))),
+    el("div", "pills", ...operationStates.map((state) => k[state] && pill(state, `${count(k[state])} ${state}`))),
     !k.known && el("small", "warning", "The active release does not know this kind.")), "None has been submitted.");
   $("#latest").hidden = !actions.latest.total;
   drawList($("#operations"), actions.latest, (op) => el("li", "",
     el("span", "", el("b", "", op.kind), el("span", "quiet age", ` ${age(op.created)} ago`)), pill(op.state, op.state),
-    el("code", "quiet", op.id), op.error && el("code", "warning", op.error)));
+    el("code", "quiet id", op.id),
+    op.state === "running" && op.progress.total && Object.assign(el("progress"), { max: op.progress.total, value: op.progress.done }),
+    op.state !== "succeeded" && op.error && el("code", "warning", op.error)));
 }
 
 function drawStage(tone, text) {
