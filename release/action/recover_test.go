@@ -1,0 +1,208 @@
+package action_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/lastcall/lastcall/ctx"
+	"github.com/lastcall/lastcall/internal/pgtest"
+	"github.com/lastcall/lastcall/internal/store/storetest"
+	"github.com/lastcall/lastcall/release/action"
+	"github.com/lastcall/lastcall/runtime/runtimetest"
+)
+
+var deaths atomic.Int64
+
+// crash makes all that runs look as if it were held by a process that has died.
+func (r *replica[In, Out]) crash() {
+	r.exec(`UPDATE lastcall_actions SET holder = $1 WHERE holder IS NOT NULL`, fmt.Sprintf("dead/%d/", deaths.Add(1)))
+	r.store.Refresh()
+}
+
+func staleHolder(t *testing.T, p storetest.Place) {
+	began, goOn, refused := make(chan int64, 2), []chan bool{nil, make(chan bool), make(chan bool)}, make(chan error, 1)
+	r := serve(t, p, func(c context.Context, _ string) (string, error) {
+		run, _ := ctx.RunOf(c)
+		began <- run.Token
+		if <-goOn[run.Token]; run.Token == 1 {
+			refused <- action.Save(c, action.Progress{Done: 1}, "stale")
+			return "stale", nil
+		}
+		return "fresh", nil
+	}, action.Concurrency(2))
+	id := r.submit("")
+	receive(t, began)
+	r.crash()
+	receive(t, began)
+	close(goOn[1])
+	if receive(t, refused) == nil {
+		t.Error("the stale holder saved")
+	}
+	r.submit("takes the stale holder's place, so its end was sent")
+	receive(t, began)
+	close(goOn[2])
+	op, out := r.await(id, action.Succeeded)
+	if d, err := r.runner.Inspect(t.Context(), id); err != nil || out != "fresh" || op.Progress.Done != 0 || len(d.Checkpoint) != 0 || op.Crashes != 1 || op.Attempts != 1 {
+		t.Errorf("%+v, %v", d, err)
+	}
+}
+
+func crashLoop(t *testing.T, p storetest.Place) {
+	var calm atomic.Bool
+	began := make(chan string, 100)
+	r := serve(t, p, func(c context.Context, name string) (string, error) {
+		if began <- name; !calm.Load() {
+			<-c.Done()
+			return "", c.Err()
+		}
+		return name, nil
+	})
+	culprit, bystander := r.submit("culprit"), r.submit("bystander")
+	for range 3 {
+		receive(t, began)
+		receive(t, began)
+		r.crash()
+	}
+	for range 2 {
+		if name := receive(t, began); name != "culprit" || r.summary().Running != 1 {
+			t.Fatalf("%s runs, and not alone: %+v", name, r.summary())
+		}
+		calm.Store(r.count(`SELECT crashes FROM lastcall_actions WHERE id = $1`, culprit) == 4)
+		r.crash()
+	}
+	if op, _ := r.await(bystander, action.Succeeded); op.Crashes != 3 {
+		t.Errorf("%+v", op)
+	}
+	r.exec(`UPDATE lastcall_actions SET due = 1`) // skips the time for an excuse
+	if op, _ := r.await(culprit, action.Failed); op.Error != "the process died 5 times while running it" || len(began) != 1 {
+		t.Errorf("%+v", op)
+	}
+}
+
+func lostLease(t *testing.T, p storetest.Place) {
+	run, began, causes := blocks()
+	r := serve(t, p, run, action.Retry(0, 0))
+	standby(t, p, run) // which may count a crash before the holder can excuse it
+	id := r.submit("")
+	last := receive(t, began)
+	for range 6 {
+		r.exec(`UPDATE lastcall_replicas SET expires = 1 WHERE id = $1`, r.store.Lease().ID)
+		r.store.Refresh()
+		next := receive(t, began)
+		if cause := receive(t, causes); !errors.Is(cause, ctx.ErrLeaseLost) || next.Token <= last.Token || next.Attempt != 1 || next.ID != last.ID {
+			t.Fatalf("%+v after %+v, cancelled by %v", next, last, cause)
+		}
+		last = next
+	}
+	storetest.Eventually(t, "no crash is counted", func() bool { op, _ := r.await(id, action.Running); return op.Crashes == 0 })
+}
+
+func stubborn(t *testing.T, p storetest.Place) {
+	began, exited := make(chan bool, 1), make(chan bool)
+	defer close(exited)
+	old := start(t, p, runtimetest.Env{"LASTCALL_BUDGET": "100ms", "LASTCALL_CLOSE_GRACE": "6s"}, func(context.Context, string) (string, error) {
+		began <- true
+		<-exited
+		return "old", nil
+	}, nil)
+	id := old.submit("new")
+	receive(t, began)
+	next, lease := serve(t, p, echo[string]), old.store.Lease().ID
+	if report := old.Stop(); report.ExitCode != 1 || !strings.Contains(old.Output(), "action job") {
+		t.Errorf("%+v", report)
+	}
+	if op, _, err := next.Get(t.Context(), id); err != nil || op.Replica != lease || next.count(`SELECT COUNT(*) FROM lastcall_replicas WHERE id = $1`, lease) != 1 {
+		t.Fatalf("it was let go while it ran: %+v, %v", op, err)
+	}
+	next.exec(`DELETE FROM lastcall_replicas WHERE id = $1`, lease)
+	if op, out := next.await(id, action.Succeeded); out != "new" || op.Crashes != 0 {
+		t.Errorf("%q from %+v", out, op)
+	}
+}
+
+func TestAFailingNetwork(t *testing.T) {
+	t.Parallel()
+	server := pgtest.Start(t)
+	storetest.Suite{
+		"a claim whose answer was lost is let go": lostAnswer,
+		"an outage uses up no attempt":            outage,
+	}.On(t, func(t *testing.T) storetest.Place {
+		return storetest.Place{Address: server.Database(t), Server: server}
+	})
+}
+
+// The claim's trigger waits for a lock, so the test can cut the line between request and answer.
+func lostAnswer(t *testing.T, p storetest.Place) {
+	proxy := p.Server.Proxy(t, p.Address)
+	watcher := standby(t, p, echo[string])
+	r := serve(t, storetest.Place{Address: proxy.URL, Server: p.Server}, echo[string], action.Retry(0, 0))
+	pgtest.Exec(t, p.Address, `CREATE TABLE gate (open BOOLEAN);
+		CREATE FUNCTION wait() RETURNS TRIGGER LANGUAGE plpgsql AS $$ BEGIN
+			WHILE NOT EXISTS (SELECT FROM gate) LOOP PERFORM pg_sleep(0.01); END LOOP; RETURN NULL; END $$;
+		CREATE CONSTRAINT TRIGGER wait AFTER INSERT OR UPDATE ON lastcall_actions INITIALLY DEFERRED
+			FOR EACH ROW WHEN (NEW.state = 'running' AND NEW.token = 1) EXECUTE FUNCTION wait()`)
+	for _, through := range []*replica[string, string]{watcher, r} { // claimed from the queue, and as it is submitted
+		watcher.exec(`DELETE FROM gate`)
+		submitted := make(chan bool)
+		go func() { _, _ = through.Submit(t.Context(), "tea"); close(submitted) }()
+		storetest.Eventually(t, "the claim is on its way", func() bool {
+			return watcher.count(`SELECT COUNT(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()`) > 0
+		})
+		proxy.Cut()
+		<-submitted
+		watcher.exec(`INSERT INTO gate VALUES (TRUE)`)
+		storetest.Eventually(t, "it has run", func() bool {
+			return watcher.count(`SELECT COUNT(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()`) == 0 &&
+				watcher.count(`SELECT COUNT(*) FROM lastcall_actions WHERE state <> 'succeeded' OR attempts <> 1 OR crashes <> 0`) == 0
+		})
+	}
+	if watcher.count(`SELECT COUNT(*) FROM lastcall_actions WHERE token > 1`) == 0 {
+		t.Error("no claim was committed without its answer")
+	}
+}
+
+func outage(t *testing.T, p storetest.Place) {
+	proxy := p.Server.Proxy(t, p.Address)
+	began, hung, stopped := make(chan bool, 3), make(chan bool), make(chan error, 2)
+	r := serve(t, storetest.Place{Address: proxy.URL, Server: p.Server}, func(c context.Context, how string) (string, error) {
+		if run, _ := ctx.RunOf(c); run.Token > 1 {
+			return how, nil
+		}
+		began <- true
+		err := errors.New("the action's own query failed")
+		if <-hung; how == "saves" {
+			err = action.Report(c, action.Progress{Done: 1})
+			stopped <- err
+		}
+		return "", err
+	}, action.Retry(0, 0))
+	saves, fails := r.submit("saves"), r.submit("fails")
+	receive(t, began)
+	receive(t, began)
+	proxy.Hang()
+	close(hung)
+
+	c, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+	defer cancel()
+	w := httptest.NewRecorder()
+	if r.Accept(w, httptest.NewRequestWithContext(c, http.MethodPost, "/", nil), "/jobs", ""); w.Code != http.StatusServiceUnavailable {
+		t.Errorf("answered %d without a store", w.Code)
+	}
+	if err := receive(t, stopped); !errors.Is(err, ctx.ErrLeaseLost) {
+		t.Error(err)
+	}
+	proxy.Cut()
+	proxy.Heal()
+	for _, id := range []string{saves, fails} {
+		if op, _ := r.await(id, action.Succeeded); op.Attempts != 1 || op.Crashes != 0 {
+			t.Errorf("%+v", op)
+		}
+	}
+}
