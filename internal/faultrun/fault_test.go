@@ -22,7 +22,7 @@ import (
 )
 
 var (
-	long = flag.Bool("long", false, "go on for at least 10,000 slots and 10 rounds of faults")
+	long = flag.Bool("long", false, "go on for at least 10,000 slots, 10,000 actions and 10 rounds of faults")
 	seed = flag.Uint64("seed", 1, "chooses the order and length of the faults, and the clocks")
 
 	//go:embed audit.sql
@@ -86,6 +86,7 @@ func TestFaultRun(t *testing.T) {
 	program := runtimetest.Build(t, "./replica", skewedClock(t))
 	r := &faultRun{fleet: newFleet(t, program), rand: rand.New(rand.NewPCG(*seed, 0))}
 	pgtest.Exec(t, r.url, audit)
+	r.beginActions()
 	for _, release := range []string{"blue", "blue", "blue", "green", "green"} {
 		m := &member{release: release, proxy: r.server.Proxy(t, r.url)}
 		r.members = append(r.members, m)
@@ -102,7 +103,7 @@ func TestFaultRun(t *testing.T) {
 		return r.count(`SELECT COUNT(*) FROM audit_claims WHERE outcome IN (` + outcomes + `)`)
 	}
 	names, done := slices.Sorted(maps.Keys(faults)), 0
-	for ; done < rounds || claims(`'succeeded', 'failed'`) < slots || claims(`'lost'`) == 0 || claims(`'cancelled'`) == 0; done++ {
+	for ; done < rounds || claims(`'succeeded', 'failed'`) < slots || claims(`'lost'`) == 0 || claims(`'cancelled'`) == 0 || !r.enoughActions(slots); done++ {
 		if done == 20*rounds {
 			t.Fatal("the fleet makes no progress, or the faults hit no run")
 		}
@@ -116,6 +117,7 @@ func TestFaultRun(t *testing.T) {
 	}
 
 	calm := now()
+	r.endActions()
 	r.awaitEveryTask(calm)
 	for _, m := range r.members {
 		r.must(m.Signal(syscall.SIGTERM))
@@ -123,6 +125,7 @@ func TestFaultRun(t *testing.T) {
 	for _, m := range r.members {
 		r.awaitCleanExit(m)
 	}
+	r.checkActions()
 	found := Check(r.history(calm))
 	for _, v := range found[:min(len(found), 10)] {
 		t.Errorf("%s: %s", v.Rule, v.Detail)

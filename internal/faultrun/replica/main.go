@@ -40,7 +40,7 @@ func main() {
 	if journal, err = os.OpenFile(*path, os.O_WRONLY|os.O_APPEND, 0); err != nil {
 		log.Fatal(err)
 	}
-	runtime.Main(postgres.Store(*url), release.FromStore(), fx.Invoke(func(s *periodic.Scheduler) (err error) {
+	runtime.Main(postgres.Store(*url), release.FromStore(), actions(), fx.Invoke(func(s *periodic.Scheduler) (err error) {
 		for i := range *tasks {
 			err = errors.Join(err, add(s, i))
 		}
