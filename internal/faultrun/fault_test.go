@@ -73,6 +73,14 @@ var faults = map[string]func(*faultRun){
 		m.proxy.HangAnswers()
 		m.mend = func() { m.proxy.Cut(); m.proxy.Heal() }
 	},
+	// With nobody left to remove the expired leases, late writes meet only the fence.
+	"outage": func(r *faultRun) {
+		for _, m := range r.members {
+			m.proxy.Hang()
+			defer m.proxy.Heal()
+		}
+		time.Sleep(pastLease)
+	},
 	"database restart": func(r *faultRun) {
 		r.server.Stop()
 		time.Sleep(r.upTo(time.Second))

@@ -55,7 +55,7 @@ type process struct {
 // start starts a replica, which is killed when the test ends.
 func (f *fleet) start(release, url, load string, tasks int, env ...string) process {
 	cmd := exec.Command(f.program, "-store", url, "-journal", f.journal, "-load", load, "-tasks", fmt.Sprint(tasks))
-	cmd.Env = append([]string{"LASTCALL_SERVICE="+service, "LASTCALL_RELEASE="+release, "LASTCALL_ADDR=127.0.0.1:0"}, env...)
+	cmd.Env = append([]string{"LASTCALL_SERVICE=" + service, "LASTCALL_RELEASE=" + release, "LASTCALL_ADDR=127.0.0.1:0"}, env...)
 	p, err := proc.Start(cmd)
 	f.must(err)
 	f.Cleanup(func() { p.Kill() })

@@ -21,6 +21,7 @@ func TestConformance(t *testing.T) {
 	t.Parallel()
 	storetest.Suite{
 		"a batch is one transaction":         batchIsOneTransaction,
+		"a cancelled write leaves no lock":   cancelledWrites,
 		"rows keep text and large numbers":   rowsKeepValues,
 		"many replicas create the schema":    manyCreateTheSchema,
 		"a newer schema is left untouched":   newerSchemaIsRefused,
@@ -64,6 +65,25 @@ func batchIsOneTransaction(t *testing.T, p storetest.Place) {
 	insert := store.SQL(`INSERT INTO lastcall_services VALUES ($1, '', '', {now})`, "shop")
 	if db.Run(t.Context(), insert, insert) == nil || value[int](t, db, `SELECT COUNT(*) FROM lastcall_services`) != 0 {
 		t.Fatal("half of a batch was kept")
+	}
+}
+
+func cancelledWrites(t *testing.T, p storetest.Place) {
+	db, other := p.Open(t), p.Open(t)
+	must(t, store.Prepare(t.Context(), db))
+	write := store.SQL(`UPDATE lastcall_schema SET version = version + 1`)
+	tries := 1000
+	if p.Server != nil { // each one costs a connection
+		tries = 5
+	}
+	for i := range tries {
+		must(t, db.Run(t.Context(), write))
+		c, cancel := context.WithTimeout(t.Context(), time.Duration(i%200)*time.Microsecond)
+		_ = db.Run(c, write)
+		cancel()
+		c, cancel = context.WithTimeout(t.Context(), 30*time.Second)
+		must(t, other.Run(c, write))
+		cancel()
 	}
 }
 

@@ -2,6 +2,7 @@
 package storetest
 
 import (
+	"os"
 	"path/filepath"
 	"testing"
 	"time"
@@ -50,7 +51,7 @@ type Suite map[string]func(*testing.T, Place)
 func (s Suite) Run(t *testing.T) {
 	t.Run("sqlite", func(t *testing.T) {
 		t.Parallel()
-		s.On(t, func(t *testing.T) Place { return Place{Address: filepath.Join(t.TempDir(), "store.db")} })
+		s.On(t, func(t *testing.T) Place { return Place{Address: filepath.Join(inMemory(t), "store.db")} })
 	})
 	t.Run("postgres", func(t *testing.T) {
 		t.Parallel()
@@ -62,6 +63,16 @@ func (s Suite) Run(t *testing.T) {
 		server := pgtest.Start(t)
 		s.On(t, func(t *testing.T) Place { return Place{server.Pooler(t, server.Database(t)), server} })
 	})
+}
+
+// inMemory avoids the disk where it can: on a busy one, a flush can outlast a lease.
+func inMemory(t *testing.T) string {
+	dir, err := os.MkdirTemp("/dev/shm", "storetest")
+	if err != nil {
+		return t.TempDir()
+	}
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	return dir
 }
 
 // On runs each test on a place of its own. They mostly wait, so they all run at
