@@ -26,7 +26,7 @@ import (
 const patience = time.Minute
 
 // plan is the size of a deploy. It goes on, in whole rounds, until it has
-// reached both its requests and its shutdowns, and fails if that passes limit.
+// reached both its requests and its shutdowns, and begins none after limit.
 type plan struct {
 	replicas, clients   int
 	pause               time.Duration // a client's longest, between requests
@@ -76,6 +76,10 @@ func runDeploy(t *testing.T, p plan, s subject, database string) verdict {
 	stopLoad := d.startLoad()
 	defer stopLoad()
 	for len(d.stops) < p.shutdowns || d.traffic.Result().Answered < p.requests {
+		if time.Since(d.from) > p.limit {
+			t.Errorf("%d requests and %d shutdowns were not reached in %v", p.requests, p.shutdowns, p.limit)
+			break
+		}
 		for i, old := range fleet { // a rolling update
 			fleet[i] = d.start(active, 1)[0]
 			d.stopUnderLoad(old)
@@ -172,11 +176,12 @@ func (d *deploy) awaitLoad() {
 
 // startLoad starts the keep-alive clients, and one that asks for ten exports a second.
 func (d *deploy) startLoad() (stop func()) {
-	c, cancel := context.WithTimeout(d.t.Context(), d.limit)
+	bound := d.limit + 5*time.Minute // for the last round
+	c, cancel := context.WithTimeout(d.t.Context(), bound)
 	var err error
 	d.traffic, err = load.Start(c, load.Options{
 		Request: load.Request{Method: http.MethodPost, URL: d.balancer.url + "/items", Body: `{"name":"tea","count":2}`},
-		Clients: d.clients, Pause: d.pause, Requests: 100_000_000, For: d.limit,
+		Clients: d.clients, Pause: d.pause, Requests: 100_000_000, For: bound,
 	})
 	must(d.t, err)
 	d.exports = map[string]int{}

@@ -25,7 +25,7 @@ func choosePlan() plan {
 	if !*long {
 		return plan{
 			replicas: 2, clients: 8, pause: 20 * time.Millisecond, drain: 2 * time.Second, hold: 250 * time.Millisecond,
-			tasks: tasks, requests: 1000, shutdowns: 4, limit: 5 * time.Minute,
+			tasks: tasks, requests: 1000, shutdowns: 4, limit: time.Minute,
 		}
 	}
 	return plan{

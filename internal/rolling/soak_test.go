@@ -62,7 +62,10 @@ func TestSoak(t *testing.T) {
 func TestSoakFindsALeak(t *testing.T) {
 	t.Parallel()
 	s := startSoak(t)
-	storetest.Eventually(t, "work of every kind is done", func() bool { return len(s.sample().Done) == len(soakedWork) })
+	storetest.Eventually(t, "work of every kind is done", func() bool {
+		time.Sleep(100 * time.Millisecond) // a sample holds the visitors up
+		return len(s.sample().Done) == len(soakedWork)
+	})
 	var series []vitals
 	for range 4 {
 		for range 40 {
@@ -100,6 +103,7 @@ type soak struct {
 	t        *testing.T
 	cancel   context.CancelFunc
 	visitors sync.WaitGroup
+	visiting sync.RWMutex // a sample waits out the visits: one scrape can hold a megabyte
 	sampled  int
 }
 
@@ -115,7 +119,10 @@ func startSoak(t *testing.T) *soak {
 	every := func(pause time.Duration, visit func() error) {
 		s.visitors.Go(func() {
 			for sleep(c, pause) == nil {
-				if err := visit(); err != nil {
+				s.visiting.RLock()
+				err := visit()
+				s.visiting.RUnlock()
+				if err != nil {
 					t.Error(err)
 					return
 				}
@@ -151,6 +158,8 @@ func startSoak(t *testing.T) *soak {
 }
 
 func (s *soak) sample() (v vitals) {
+	s.visiting.Lock()
+	defer s.visiting.Unlock()
 	s.sampled++
 	name := fmt.Sprint(s.sampled)
 	must(s.t, ask(s.URL("/vitals?"+name), http.MethodPost, http.StatusCreated))
