@@ -29,7 +29,7 @@ func steerActions(t *testing.T, p storetest.Place) {
 	}, action.Retry(0, 0))
 	var exports *action.Kind[string, string]
 	var imports *action.Kind[int, int]
-	runtimetest.Env{"LASTCALL_SERVICE": "shop", "LASTCALL_DRAIN": "0s"}.Start(t, p.Option(), export)
+	active := runtimetest.Env{"LASTCALL_SERVICE": "shop", "LASTCALL_DRAIN": "0s"}.Start(t, p.Option(), export)
 	next := runtimetest.Env{"LASTCALL_SERVICE": "shop", "LASTCALL_DRAIN": "0s", "LASTCALL_ROLE": "standby"}.Start(t, p.Option(), export,
 		action.Func("import", func(context.Context, int) (int, error) { return 0, nil }), fx.Populate(&exports, &imports))
 	failing, err1 := exports.Submit(t.Context(), "tea")
@@ -53,6 +53,7 @@ func steerActions(t *testing.T, p storetest.Place) {
 	shows(`"result": "tea.csv"`, "actions", "show", failing.ID, "--json")
 	expectCLI(t, 0, `(?s)state +succeeded\n.*input +"tea"\nresult +"tea.csv"\n$`, "actions", "show", failing.ID, at)
 	expectCLI(t, 1, `does not allow it: succeeded\n`+waiting.ID+` is cancelled\n$`, "actions", "cancel", failing.ID, waiting.ID, at)
+	active.Stop()
 	next.Stop()
 	expectCLI(t, 1, `does not allow it: cancelled`, "actions", "retry", waiting.ID, at)
 }

@@ -75,7 +75,7 @@ func scanRun(row Row) (r Run, err error) {
 // Services lists the services that the store knows, by name.
 func Services(c context.Context, db DB) (names []string, err error) {
 	err = db.Run(c, SQL(`SELECT service FROM lastcall_services UNION SELECT service FROM lastcall_replicas
-		UNION SELECT service FROM lastcall_tasks ORDER BY 1`).Each(func(row Row) error {
+		UNION SELECT service FROM lastcall_tasks UNION SELECT service FROM lastcall_action_tallies ORDER BY 1`).Each(func(row Row) error {
 		names = append(names, "")
 		return row.Scan(&names[len(names)-1])
 	}))
