@@ -23,13 +23,14 @@ import (
 
 func TestConformance(t *testing.T) {
 	t.Parallel()
-	storetest.Suite{
+	suite := storetest.Suite{
 		"an operation runs and is listed":     runsAndIsListed,
 		"a deploy hands back, uncounted":      deployHandsBack,
 		"a demotion hands back, uncounted":    demotionHandsBack,
 		"failures are retried, then final":    retries,
 		"each way of failing is recorded":     failures,
 		"concurrency is bounded":              boundedConcurrency,
+		"a backlog is worked off in batches":  backlog,
 		"a cancellation is final":             cancellation,
 		"an unknown kind waits, and is shown": unknownKind,
 		"services do not meet":                servicesAreApart,
@@ -43,7 +44,17 @@ func TestConformance(t *testing.T) {
 		"only the culprit of crashes fails":   crashLoop,
 		"a lost lease is no crash":            lostLease,
 		"a stubborn run keeps its lease":      stubborn,
-	}.Run(t)
+	}
+	// All at once, under the race detector, they would starve each other's leases.
+	turns := make(chan bool, 6)
+	for name, test := range suite {
+		suite[name] = func(t *testing.T, p storetest.Place) {
+			turns <- true
+			t.Cleanup(func() { <-turns })
+			test(t, p)
+		}
+	}
+	suite.Run(t)
 }
 
 func runsAndIsListed(t *testing.T, p storetest.Place) {
@@ -164,23 +175,19 @@ func failures(t *testing.T, p storetest.Place) {
 			panic("oops")
 		case "exit":
 			runtime.Goexit()
-		case "timeout":
-			<-c.Done()
-			return "", c.Err()
 		case "checkpoint":
 			return "", action.Save(c, action.Progress{}, huge)
 		case "result":
 			return huge, nil
 		}
 		return how, nil
-	}, action.Retry(1, time.Millisecond), action.Timeout(time.Second))
+	}, action.Retry(1, time.Millisecond))
 	r.exec(`INSERT INTO lastcall_actions (id, service, kind, state, created, due, input) VALUES ('old', 'shop', 'job', 'pending', 1, 1, '{"a": 1}')`)
 	for id, want := range map[string]string{
 		"old":                  "1 decode the input as string: json: cannot unmarshal object",
 		r.submit("permanent"):  "1 wrapped: no such customer",
 		r.submit("panic"):      "2 panic: oops",
 		r.submit("exit"):       "2 the action's goroutine exited",
-		r.submit("timeout"):    "2 timed out after 1s",
 		r.submit("checkpoint"): "1 the checkpoint is too large: 1048578 bytes of JSON, and the limit is 1048576",
 		r.submit("result"):     "1 the result is too large",
 	} {
@@ -189,6 +196,13 @@ func failures(t *testing.T, p storetest.Place) {
 		}
 	}
 	r.await(r.submit("fine"), action.Succeeded)
+	r.Stop()
+
+	endless, _, _ := blocks()
+	r = serve(t, p, endless, action.Retry(1, time.Millisecond), action.Timeout(time.Millisecond))
+	if op, _ := r.await(r.submit(""), action.Failed); op.Attempts != 2 || !strings.HasPrefix(op.Error, "timed out after 1ms") {
+		t.Errorf("%+v", op)
+	}
 }
 
 func boundedConcurrency(t *testing.T, p storetest.Place) {
@@ -223,6 +237,25 @@ func boundedConcurrency(t *testing.T, p storetest.Place) {
 	}
 	submitting.Wait()
 	storetest.Eventually(t, "all have succeeded", func() bool { return r.summary().Succeeded == submitters*each })
+}
+
+func backlog(t *testing.T, p storetest.Place) {
+	const n = 300
+	var calls atomic.Int64
+	r := serve(t, p, func(c context.Context, i int) (int, error) {
+		calls.Add(1)
+		if run, _ := ctx.RunOf(c); i%3 == 0 && run.Attempt == 1 {
+			return 0, errors.New("once more")
+		}
+		return i, nil
+	}, action.Concurrency(100), action.Retry(1, time.Millisecond))
+	r.exec(fmt.Sprintf(`WITH RECURSIVE s (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s WHERE n < %d)
+		INSERT INTO lastcall_actions (id, service, kind, state, created, due, input)
+		SELECT 'op' || n, 'shop', 'job', 'pending', n, n, CAST(n AS TEXT) FROM s`, n))
+	storetest.Eventually(t, "all have succeeded", func() bool { return r.summary().Succeeded == n })
+	if wrong := r.count(`SELECT COUNT(*) FROM lastcall_actions WHERE result <> input`); wrong > 0 || calls.Load() != n+n/3 {
+		t.Errorf("%d wrong results, from %d calls", wrong, calls.Load())
+	}
 }
 
 func cancellation(t *testing.T, p storetest.Place) {

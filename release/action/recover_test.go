@@ -111,9 +111,10 @@ func stubborn(t *testing.T, p storetest.Place) {
 		began <- true
 		<-exited
 		return "old", nil
-	}, nil)
+	}, []action.Option{action.Timeout(time.Millisecond)})
 	id := old.submit("new")
 	receive(t, began)
+	storetest.Eventually(t, "it is warned of", func() bool { return len(old.Log("action is still running after its timeout")) > 0 })
 	next, lease := serve(t, p, echo[string]), old.store.Lease().ID
 	if report := old.Stop(); report.ExitCode != 1 || !strings.Contains(old.Output(), "action job") {
 		t.Errorf("%+v", report)

@@ -3,8 +3,8 @@ package action
 import (
 	"cmp"
 	"context"
-	"runtime"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/lastcall/lastcall/internal/store"
@@ -13,6 +13,7 @@ import (
 const (
 	smallBatch = 16 // at first and after a failure, in case size was its cause
 	largeBatch = 1024
+	manyEnds   = 32 // are worth a transaction of their own, beside the claims
 	batchBytes = 4 * MaxSize
 	contended  = 25 * time.Millisecond // before asking again for what was due but not granted
 )
@@ -28,6 +29,9 @@ type round struct {
 	stmts []store.Stmt
 	then  []func() // after the commit
 	undo  []func() // after an error
+
+	beside   *round         // of ends alone, run at the same time
+	launched sync.WaitGroup // until each run that it starts has had the processor
 }
 
 func (r *Runner) plan(look, sweep bool) *round {
@@ -43,15 +47,24 @@ func (r *Runner) plan(look, sweep bool) *round {
 		return rd
 	}
 	rd.excuse()
-	rd.end()
+	if len(r.ended) < manyEnds {
+		rd.end()
+	} else {
+		rd.beside = &round{Runner: r}
+		rd.beside.end()
+		rd.beside.notify()
+	}
 	if r.sweep {
 		rd.adopt()
 		rd.verify()
+		rd.remind()
 	}
 	if r.mayRun(rd.lease) {
 		rd.fill()
 	}
-	rd.notify()
+	if rd.notify(); len(rd.stmts) == 0 && rd.beside != nil {
+		return rd.beside
+	}
 	return rd
 }
 
@@ -68,9 +81,14 @@ func (r *Runner) planParting() *round {
 	return rd
 }
 
-func (rd *round) run(c context.Context) error {
-	err := rd.briefly(c, rd.stmts...)
-	defer runtime.Gosched() // short runs can end in time for the next round
+func (rd *round) run(c context.Context) (err error) {
+	if rd.beside != nil {
+		ended := make(chan error)
+		go func() { ended <- rd.beside.run(c) }()
+		defer func() { err = cmp.Or(err, <-ended) }()
+	}
+	err = rd.briefly(c, rd.stmts...)
+	defer rd.launched.Wait() // so that short runs end in time for the next round
 	rd.mu.Lock()
 	defer rd.mu.Unlock()
 	steps := rd.then
@@ -145,11 +163,7 @@ type ending struct {
 // end writes the ends of runs. The token fences them: they land only while
 // nobody has cancelled or adopted the operation.
 func (rd *round) end() {
-	type key struct {
-		ID string `json:"id"`
-	}
 	var ends []ending
-	var ids []key
 	size := 0
 	for _, cl := range rd.ended {
 		if len(ends) == rd.batch || size > batchBytes {
@@ -160,9 +174,10 @@ func (rd *round) end() {
 			e = ending{State: Pending} // the outage may be why it failed
 		}
 		if e.ID, e.Token = cl.id, cl.token; e.State == Pending {
-			rd.look, rd.tell = true, true
+			rd.tell = true
+			rd.add(func() { rd.look = true })
 		}
-		ends, ids, size = append(ends, e), append(ids, key{cl.id}), size+len(e.Result)
+		ends, size = append(ends, e), size+len(e.Result)
 	}
 	if len(ends) == 0 {
 		return
@@ -177,14 +192,15 @@ func (rd *round) end() {
 			}
 		}
 		rd.ended = slices.Delete(rd.ended, 0, len(ends))
-	}, store.SQL(`UPDATE lastcall_actions AS a SET state = x.state, holder = NULL, attempts = a.attempts + x.counted,
+	}, store.SQL(`WITH ends AS MATERIALIZED
+			(SELECT * FROM {rows $1 id text, token bigint, state text, counted bigint, wait bigint, error text, result text})
+		UPDATE lastcall_actions AS a SET state = x.state, holder = NULL, attempts = a.attempts + x.counted,
 			due = COALESCE({now} + x.wait, a.due), result = COALESCE(x.result, ''),
 			error = CASE WHEN x.state = 'succeeded' THEN '' ELSE COALESCE(x.error, a.error) END,
 			ended = CASE WHEN x.state <> 'pending' THEN {now} END,
 			lapsed = CASE WHEN x.state = 'pending' THEN a.lapsed ELSE '' END
-		FROM {rows $1 id text, token bigint, state text, counted bigint, wait bigint, error text, result text}
-		WHERE a.id `+rd.among(`SELECT x.id FROM {rows $2 id text}`)+` AND a.id = x.id AND a.token = x.token AND a.state = 'running'`,
-		store.Rows(ends), store.Rows(ids)))
+		FROM ends AS x WHERE a.id `+rd.among(`SELECT id FROM ends`)+` AND a.id = x.id AND a.token = x.token AND a.state = 'running'`,
+		store.Rows(ends)))
 }
 
 // fill claims for each kind that has work waiting and places free, and learns
@@ -227,7 +243,7 @@ func (rd *round) claim(k *kind, n int, from string) {
 				rd.trying = cl
 			}
 			rd.held[cl.claimKey] = cl
-			rd.begin(cl)
+			rd.begin(cl, &rd.launched)
 		}
 		k.granted = len(got)
 	}, store.SQL(`UPDATE lastcall_actions SET state = 'running', holder = $3, token = token + 1, started = {now}, saves = 0, excused = FALSE

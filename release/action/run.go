@@ -5,7 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"hash/fnv"
+	"slices"
+	"sync"
 	"sync/atomic"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -30,15 +33,18 @@ type claim struct {
 	saves             atomic.Int64
 
 	running *shutdown.Run // set once, under the Runner's lock
+	overdue store.Time    // when to warn that it has not returned
 	outcome ctx.Outcome
 	err     error
 	ending  ending
 }
 
+const remindEvery = 30 * time.Second
+
 var errExited = errors.New("the action's goroutine exited without returning")
 
 // begin starts a claim that has a place, or ends it if it must not run. r.mu is held.
-func (r *Runner) begin(cl *claim) {
+func (r *Runner) begin(cl *claim, launched *sync.WaitGroup) {
 	cl.ending.State = Pending
 	switch {
 	case cl.crashes >= crashLimit:
@@ -48,7 +54,9 @@ func (r *Runner) begin(cl *claim) {
 		var err error
 		if cl.running, err = r.sd.Admit(cl.lease.Context(), cl.kind.work); err == nil {
 			r.replica.Hold(1)
-			go r.execute(cl, r.observers)
+			cl.overdue = r.replica.Now().Add(cl.kind.timeout + min(cl.kind.timeout, remindEvery))
+			launched.Add(1)
+			go r.execute(cl, r.observers, launched)
 			return
 		}
 	}
@@ -62,7 +70,8 @@ func (r *Runner) finish(cl *claim) {
 	r.nudge()
 }
 
-func (r *Runner) execute(cl *claim, observers []ctx.Observer) {
+func (r *Runner) execute(cl *claim, observers []ctx.Observer, launched *sync.WaitGroup) {
+	launched.Done()
 	cl.outcome, cl.err = ctx.Failed, errExited
 	defer func() {
 		cl.conclude()
@@ -122,6 +131,16 @@ func (cl *claim) conclude() {
 		wait := k.wait(cl.attempts + 1)
 		cl.ending = ending{State: Pending, Counted: 1, Error: store.Text(fmt.Sprint(cl.err)), Wait: max(1, wait.Microseconds())}
 		log.Warn("action will be retried", append(failure(), zap.Duration("after", wait))...)
+	}
+}
+
+// remind warns of runs that keep their places long after their timeout.
+func (rd *round) remind() {
+	for _, cl := range rd.held {
+		if cl.running != nil && cl.overdue < rd.now && !slices.Contains(rd.ended, cl) {
+			cl.overdue = rd.now.Add(remindEvery)
+			rd.sd.Log().Warn("action is still running after its timeout", cl.fields()...)
+		}
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 
 	"github.com/lastcall/lastcall/internal/store"
 )
@@ -157,7 +158,7 @@ func (k *kind) confirm(cl *claim, op Operation, err error) {
 	defer k.mu.Unlock()
 	if err == nil && op.ID == cl.id && op.State == Running {
 		cl.due = store.At(op.Created)
-		k.begin(cl)
+		k.begin(cl, new(sync.WaitGroup))
 		return
 	}
 	k.busy--

@@ -119,7 +119,7 @@ func BenchmarkEndToEnd(b *testing.B) {
 // PostgreSQL has no statistics of yet. It also times a summary of that table.
 func BenchmarkCrowded(b *testing.B) {
 	const n = 10_000
-	server := pgtest.Start(b, "fsync=on", "autovacuum=off")
+	server := pgtest.Start(b, "fsync=on", "autovacuum=off", "shared_preload_libraries=pg_stat_statements")
 	for _, kind := range []string{"postgres", "sqlite"} {
 		for _, crowd := range []struct {
 			name, values string // kind, state, due, ended
@@ -159,7 +159,15 @@ func BenchmarkCrowded(b *testing.B) {
 					must(b, err)
 				}
 				b.ReportMetric(time.Since(began).Seconds()*1000/5, "summary-ms")
+				if p.Server != nil {
+					pgtest.Exec(b, p.Address, `CREATE EXTENSION pg_stat_statements; SELECT pg_stat_statements_reset()`)
+				}
 				drain(b, n, func(work func(job)) queue { return openLastcallOn(b, p.Option(), work) }, nil)
+				if p.Server != nil { // unlike the rate, this does not depend on the machine
+					var pages float64
+					must(b, db.Run(b.Context(), store.SQL(`SELECT SUM(shared_blks_hit + shared_blks_read) FROM pg_stat_statements`).Into(&pages)))
+					b.ReportMetric(pages/n, "pages/job")
+				}
 			})
 		}
 	}
