@@ -4,6 +4,7 @@ package pgtest
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
@@ -155,12 +156,21 @@ func scratch(t testing.TB) string {
 	return dir
 }
 
+// lastPort goes round from a random start, so that one process repeats no port.
+var lastPort, firstPort = atomic.Int32{}, rand.Int32N(20_000)
+
+// freeAddr stays below the ports that the kernel hands out, one of which a
+// connection could take before the server has bound it.
 func freeAddr(t testing.TB) string {
 	t.Helper()
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	defer l.Close()
-	return l.Addr().String()
+	for try := 0; ; try++ {
+		l, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", 12_000+(firstPort+lastPort.Add(1))%20_000))
+		if err == nil || try == 100 {
+			must(t, err)
+			must(t, l.Close())
+			return l.Addr().String()
+		}
+	}
 }
 
 func must(t testing.TB, err error) {
