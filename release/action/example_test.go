@@ -37,7 +37,7 @@ func Example() {
 		Kind     *action.Kind[[]string, string]
 		Shutdown *shutdown.Coordinator
 	}
-	poll := func(cl client, c context.Context) error { //nolint:revive // the client is the task's receiver
+	poll := func(cl client, c context.Context) error {
 		op, err := cl.Kind.Submit(c, []string{"last", "call"}, action.Key("once"))
 		if err == nil && op.State.Final() {
 			var result string

@@ -91,7 +91,7 @@ func (rd *round) verify() {
 			}
 		}
 		for _, cl := range missing {
-			cl.revoke(live)
+			_ = cl.revoke(live)
 		}
 	}, store.SQL(`SELECT id, token FROM lastcall_actions WHERE service = $1 AND holder = $2`, rd.service, rd.lease.ID).
 		Each(func(row store.Row) error {

@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"log"
 	mathrand "math/rand/v2"
 	"os"
 	"time"
@@ -61,7 +60,7 @@ func submit(kind *action.Kind[order, mark], c context.Context) error { //nolint:
 		return err
 	}
 	if _, err := fmt.Fprintln(acks, op.ID); err != nil {
-		log.Fatal(err)
+		return err
 	}
 	if o.Plan == "cancel" {
 		if _, err = kind.Cancel(c, op.ID); errors.Is(err, action.ErrState) {
