@@ -91,7 +91,8 @@ type Answer struct {
 }
 
 // No statement waits for a task's row: one that is locked is passed over, and
-// shows in the Answer as unchanged.
+// shows in the Answer as unchanged. An INSERT can wait for another replica's, so
+// each takes its rows in order of name.
 const (
 	keys    = `svc text, task text`
 	sameKey = `t.service = x.svc AND t.name = x.task`
@@ -114,7 +115,7 @@ const (
 		SELECT service, name, token % $2, token, replica, release, slot, started, ended, outcome, error
 		FROM {rows $1 ` + keys + `, seen bigint} ` + itsTask + `
 		WHERE token = seen AND holder IS NULL
-		ON CONFLICT (service, name, place) DO UPDATE SET token = excluded.token,
+		ORDER BY name ON CONFLICT (service, name, place) DO UPDATE SET token = excluded.token,
 			replica = excluded.replica, release = excluded.release, slot = excluded.slot,
 			started = excluded.started, ended = excluded.ended, outcome = excluded.outcome, error = excluded.error
 		WHERE r.token < excluded.token`

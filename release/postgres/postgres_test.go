@@ -77,6 +77,18 @@ func TestStore(t *testing.T) {
 		pgtest.Exec(t, url, `SELECT FROM ops.lastcall_tasks`)
 	})
 
+	t.Run("an option that the server refuses fails the start", func(t *testing.T) {
+		url := server.Database(t)
+		refused(t, url+"&schema=public", "unrecognized configuration parameter")
+		refused(t, url+"&statement_timeout=soon", "invalid value")
+	})
+
+	t.Run("what a pooler refuses fails the start", func(t *testing.T) {
+		url := server.Pooler(t, server.Database(t))
+		refused(t, strings.Replace(url, pgtest.Password, "wrong", 1), "authentication failed")
+		refused(t, url+"&search_path=ops", "unsupported startup parameter")
+	})
+
 	t.Run("no error shows a password", func(t *testing.T) {
 		host, port, _ := strings.Cut(server.Addr, ":")
 		for url, want := range map[string]string{

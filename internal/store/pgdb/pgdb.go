@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -40,8 +41,17 @@ SELECT pg_advisory_xact_lock(hashtext('lastcall_schema'));
 const (
 	connectTimeout = 5 * time.Second
 	pingEvery      = 10 * time.Second
-	direct         = "lastcall.direct" // in a connection's CustomData: no pooler is in between
 )
+
+// Keys of a connection's CustomData.
+const (
+	direct = "lastcall.direct" // no pooler is in between
+	strict = "lastcall.strict" // its default isolation is above read committed
+)
+
+// readCommitted lasts for one transaction, so it leaves nothing on a pooler's
+// session. At a higher level, replicas would abort each other's renewals and claims.
+const readCommitted = `SET transaction_isolation = 'read committed'`
 
 type db struct{ work, lease *pgxpool.Pool }
 
@@ -68,8 +78,10 @@ func Open(config *pgxpool.Config) (store.DB, error) {
 		}
 		// A pooler makes up the process id that it tells its client.
 		var pid int64
-		err := conn.QueryRow(c, `SELECT pg_backend_pid()`).Scan(&pid)
+		var isolation string
+		err := conn.QueryRow(c, `SELECT pg_backend_pid(), current_setting('transaction_isolation')`).Scan(&pid, &isolation)
 		conn.PgConn().CustomData()[direct] = pid == int64(conn.PgConn().PID())
+		conn.PgConn().CustomData()[strict] = isolation != "read committed"
 		return err
 	}
 	work, err := pgxpool.NewWithConfig(context.Background(), config)
@@ -86,7 +98,7 @@ func Open(config *pgxpool.Config) (store.DB, error) {
 	return &db{work, lease}, nil
 }
 
-func isDirect(conn *pgx.Conn) bool { return conn.PgConn().CustomData()[direct] == true }
+func is(conn *pgx.Conn, key string) bool { return conn.PgConn().CustomData()[key] == true }
 
 func (*db) Dialect() *store.Dialect { return Dialect }
 
@@ -99,15 +111,18 @@ func (d *db) RunUrgent(c context.Context, stmts ...store.Stmt) error {
 }
 
 func (d *db) Script(c context.Context, sql string) error {
-	return d.with(c, d.work, func(conn *pgx.Conn) error { return conn.PgConn().Exec(c, sql).Close() })
+	return d.with(c, d.work, func(conn *pgx.Conn) error { return conn.PgConn().Exec(c, readCommitted+";"+sql).Close() })
 }
 
 // run sends one pipeline, which the server runs as one transaction.
 func run(c context.Context, conn *pgx.Conn, stmts []store.Stmt) error {
 	var batch pgx.Batch
+	if is(conn, strict) {
+		batch.Queue(readCommitted)
+	}
 	for _, s := range stmts {
 		sql, args := Dialect.Bind(s)
-		if isDirect(conn) {
+		if is(conn, direct) {
 			if _, err := conn.Prepare(c, sql, sql); err != nil {
 				return err
 			}
@@ -151,7 +166,7 @@ func (d *db) Listen(c context.Context, heard func(string)) error {
 	if err != nil {
 		return err
 	}
-	if !isDirect(pooled.Conn()) {
+	if !is(pooled.Conn(), direct) {
 		pooled.Release()
 		return nil // LISTEN would stay on a session that others use next
 	}
@@ -187,9 +202,14 @@ func (d *db) Close() error {
 	return nil
 }
 
-// classify marks refused credentials, a missing database or schema, and missing rights.
+// PgBouncer has one code for all of its errors, whether they pass or not.
+var poolerRefusal = regexp.MustCompile(`authentication failed|no such database|unsupported startup parameter`)
+
+// classify marks refused credentials, a missing database or schema, missing
+// rights, and an option in the URL that is unknown or has a bad value.
 func classify(err error) error {
-	if hasCode(err, "28000", "28P01", "3D000", "3F000", "42501") {
+	if hasCode(err, "28000", "28P01", "3D000", "3F000", "42501", "42704", "22023") ||
+		hasCode(err, "08P01") && poolerRefusal.MatchString(err.Error()) {
 		return store.Permanent(err)
 	}
 	return err
