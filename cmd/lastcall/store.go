@@ -63,7 +63,7 @@ func openStore(address string) (store.DB, error) {
 	}
 	_, err := os.Stat(address)
 	switch {
-	case err == nil:
+	case err == nil, strings.HasPrefix(address, "sqlite://"), strings.HasPrefix(address, "file:"): // Open refuses a URI
 		return sqlitedb.Open(address)
 	case strings.ContainsAny(address, "=@") || strings.Contains(address, "://"): // it may hold a password
 		return pgdb.OpenURL(address)

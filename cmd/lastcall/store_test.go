@@ -86,6 +86,11 @@ func schemaByHand(t *testing.T, p storetest.Place) {
 		}
 	}
 	expectCLI(t, 2, `no lastcall tables`, "status", at)
+	if p.Server == nil {
+		if b, err := os.ReadFile(p.Address); err != nil || len(b) > 0 {
+			t.Fatalf("status wrote %d bytes: %v", len(b), err)
+		}
+	}
 	for range 2 {
 		if p.Server != nil {
 			pgtest.Exec(t, p.Address, expectCLI(t, 0, "^BEGIN", "schema", "Postgres"))
@@ -105,6 +110,8 @@ func TestStoreThatIsNotThere(t *testing.T) {
 	if _, err := os.Stat(path); err == nil {
 		t.Fatal("the file was created")
 	}
+	expectCLI(t, 2, `plain path`, "status", "--store=sqlite://"+path)
+	expectCLI(t, 2, `plain path`, "status", "--store=file:"+path+"?mode=ro")
 	t.Setenv("LASTCALL_STORE", "postgres://app:hunter2@127.0.0.1:port/shop")
 	if out := expectCLI(t, 2, `URL is not valid`, "status") + expectCLI(t, 0, `--store`, "status", "--help"); strings.Contains(out, "hunter2") {
 		t.Fatal(out)

@@ -122,6 +122,9 @@ func manyCreateTheSchema(t *testing.T, p storetest.Place) {
 	if n := value[int](t, p.Open(t), `SELECT COUNT(*) FROM lastcall_schema`); n != 1 {
 		t.Fatalf("%d versions", n)
 	}
+	if p.Server == nil && value[string](t, p.Open(t), `SELECT journal_mode FROM pragma_journal_mode`) != "wal" {
+		t.Fatal("readers would hold up writers")
+	}
 }
 
 func newerSchemaIsRefused(t *testing.T, p storetest.Place) {

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"modernc.org/sqlite"
@@ -55,6 +56,7 @@ type db struct {
 	queue, turn chan struct{}
 	notified    chan struct{}
 	prepared    sync.Map // SQL to *sql.Stmt
+	wal         atomic.Bool
 }
 
 // Open returns the store in a file, which is created with its folder if need be.
@@ -73,7 +75,7 @@ func Open(path string) (store.DB, error) {
 	dsn := url.URL{
 		Scheme:   "file",
 		Path:     "/" + strings.TrimPrefix(filepath.ToSlash(path), "/"),
-		RawQuery: "_txlock=immediate&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)",
+		RawQuery: "_txlock=immediate&_pragma=synchronous(FULL)",
 	}
 	conns, err := sql.Open("sqlite", dsn.String())
 	if err != nil {
@@ -158,7 +160,7 @@ func (d *db) query(c context.Context, tx *sql.Tx, s store.Stmt) error {
 // backs off for so long that a busy neighbour could starve a renewal.
 func (d *db) transact(c context.Context, readOnly bool, f func(*sql.Tx) error) error {
 	for {
-		tx, err := d.sql.BeginTx(c, &sql.TxOptions{ReadOnly: readOnly})
+		tx, err := d.begin(c, readOnly)
 		if err == nil {
 			if err = f(tx); err == nil {
 				err = tx.Commit()
@@ -182,6 +184,17 @@ func (d *db) transact(c context.Context, readOnly bool, f func(*sql.Tx) error) e
 		case <-time.After(time.Millisecond + rand.N(time.Millisecond)):
 		}
 	}
+}
+
+// begin leaves the journal mode, which is kept in the file, alone until the first write.
+func (d *db) begin(c context.Context, readOnly bool) (*sql.Tx, error) {
+	if !readOnly && !d.wal.Load() {
+		if _, err := d.sql.ExecContext(c, `PRAGMA journal_mode = WAL`); err != nil {
+			return nil, err
+		}
+		d.wal.Store(true)
+	}
+	return d.sql.BeginTx(c, &sql.TxOptions{ReadOnly: readOnly})
 }
 
 func holding(c context.Context, lock chan struct{}, f func() error) error {
