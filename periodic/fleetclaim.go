@@ -2,6 +2,7 @@ package periodic
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"go.uber.org/zap"
@@ -32,6 +33,9 @@ func (s *Scheduler) claimed(t *task) bool { return s.fleet != nil && !t.everyRep
 
 // arm starts t afresh, when it is added or the role changes.
 func (f *fleet) arm(t *task) {
+	if t.removed { // and still running
+		return
+	}
 	f.views[t] = &view{schedule: store.Text(describe(t.schedule)), atStart: t.atStart}
 	f.requeue(t, f.storeNow())
 	f.nudge()
@@ -153,7 +157,12 @@ func (f *fleet) learn(row store.Task, lease *store.Lease, now instant) {
 	switch {
 	case ending:
 	case row.Orphaned && f.mayClaim(lease):
-		f.ends[row.Name] = store.End{Key: f.key(row.Name), Token: row.Token, Outcome: store.Lost, Again: row.Owed}
+		lost := store.End{Key: f.key(row.Name), Token: row.Token, Outcome: store.Lost, Again: row.Owed}
+		if v != nil {
+			_, next := f.following(t, fromStore(row.Mark), fromStore(row.Slot))
+			lost.Next = next.store()
+		}
+		f.ends[row.Name] = lost
 		f.sd.Log().Info("a run was lost with its replica", zap.String("task", row.Name),
 			zap.String("holder", row.Holder), zap.Bool("runs_again", row.Owed))
 	case lease == nil || row.Holder != lease.ID || f.running[row.Name] == row.Token:
@@ -193,6 +202,9 @@ func (f *fleet) ended(e *execution) {
 	}
 	if e.outcome == ctx.Cancelled || e.cut {
 		end.Outcome, end.Again = string(ctx.Cancelled), !e.once
+	}
+	if e.finish && e.outcome == ctx.Cancelled && errors.Is(context.Cause(e.run.Context()), ctx.ErrLeaseLost) {
+		f.sd.Incomplete(e.work.String() + " was cut short by the loss of its lease")
 	}
 	if _, delayed := e.delay(); !delayed { // a delay is safer counted by the store
 		end.At = now.store()

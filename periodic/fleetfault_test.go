@@ -61,6 +61,9 @@ func hungRenewal(s *shop, proxy *pgtest.Proxy) {
 	if second := s.await(2); !second.Slot.Equal(first.Slot) {
 		s.Fatal("the slot was forgotten")
 	}
+	if report := a.Stop(); report.ExitCode != 1 {
+		s.Fatal(report)
+	}
 }
 
 func lostWhileStopping(s *shop, proxy *pgtest.Proxy) {
@@ -71,8 +74,8 @@ func lostWhileStopping(s *shop, proxy *pgtest.Proxy) {
 	<-run.c.Done()
 	proxy.Cut()
 	proxy.Heal()
-	if a.Wait(); !errors.Is(context.Cause(run.c), ctx.ErrLeaseLost) {
-		s.Fatal(context.Cause(run.c))
+	if report := a.Wait(); report.ExitCode != 1 || !errors.Is(context.Cause(run.c), ctx.ErrLeaseLost) {
+		s.Fatal(report, context.Cause(run.c))
 	}
 }
 

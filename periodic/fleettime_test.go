@@ -3,11 +3,13 @@ package periodic_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"testing"
 	"time"
 
 	"go.uber.org/fx"
 
+	"github.com/lastcall/lastcall/internal/store"
 	"github.com/lastcall/lastcall/periodic"
 )
 
@@ -221,4 +223,50 @@ func TestFleetAddAndRemoveWhileRunning(t *testing.T) {
 		<-ran
 		s.history("succeeded")
 	})
+}
+
+func TestFleetRemovedTaskStaysRemovedThroughAPromotion(t *testing.T) {
+	inVirtualTime(t, func(s *shop) {
+		a := s.follower("blue", s.job(periodic.Every(time.Second), func(*jobRun) error { time.Sleep(3 * time.Second); return nil }))
+		s.promote("blue")
+		s.after(1500*time.Millisecond, 1)
+		s.ok(a.Remove("job"))
+		s.promote("green")
+		s.after(time.Second/2, 1)
+		s.promote("blue")
+		s.history("succeeded")
+		s.ok(s.db.Run(s.Context(), store.SQL(`DELETE FROM lastcall_tasks`)))
+		s.after(2*time.Second, 1)
+		if tasks := s.status().Tasks; len(tasks) != 0 {
+			s.Fatalf("%+v", tasks)
+		}
+	})
+}
+
+func TestFleetShowsTheNextSlotAfterALostRun(t *testing.T) {
+	inVirtualTime(t, func(s *shop) {
+		s.start("v1", s.job(periodic.Every(time.Minute), firstBlocks, periodic.AtMostOnce()))
+		s.after(time.Minute+time.Second, 1)
+		s.expireLeases()
+		s.history("lost")
+		if next := s.status().Tasks[0].Next; !next.Equal(s.runs()[0].Slot.Add(time.Minute)) {
+			s.Fatalf("at %v the next slot is %v", time.Now().UTC(), next)
+		}
+	})
+}
+
+func TestFleetFinishRunThatLosesItsLeaseIsIncomplete(t *testing.T) {
+	for code, opt := range []periodic.Option{0: nil, 1: periodic.Finish()} {
+		t.Run(fmt.Sprint("exit ", code), func(t *testing.T) {
+			inVirtualTime(t, func(s *shop) {
+				a := s.start("v1", s.job(once, firstBlocks, opt))
+				s.await(1)
+				s.expireLeases()
+				s.history("lost", "succeeded")
+				if report := a.Stop(); report.ExitCode != code {
+					s.Fatalf("%+v", report)
+				}
+			})
+		})
+	}
 }

@@ -4,6 +4,7 @@ package faultrun
 
 import (
 	_ "embed"
+	"encoding/json"
 	"flag"
 	"fmt"
 	"maps"
@@ -19,6 +20,7 @@ import (
 	"github.com/lastcall/lastcall/internal/store"
 	"github.com/lastcall/lastcall/internal/store/storetest"
 	"github.com/lastcall/lastcall/runtime/runtimetest"
+	"github.com/lastcall/lastcall/shutdown"
 )
 
 var (
@@ -59,7 +61,7 @@ var faults = map[string]func(*faultRun){
 	"SIGTERM": func(r *faultRun) {
 		m := r.victim(time.Second)
 		r.must(m.Signal(syscall.SIGTERM))
-		m.mend = func() { r.awaitCleanExit(m); r.spawn(m) }
+		m.mend = func() { r.awaitExit(m); r.spawn(m) }
 	},
 	"short SIGSTOP": func(r *faultRun) { r.freeze(r.victim(r.upTo(4 * time.Second))) },
 	"long SIGSTOP":  func(r *faultRun) { r.freeze(r.victim(pastLease)) },
@@ -131,7 +133,7 @@ func TestFaultRun(t *testing.T) {
 		r.must(m.Signal(syscall.SIGTERM))
 	}
 	for _, m := range r.members {
-		r.awaitCleanExit(m)
+		r.awaitExit(m)
 	}
 	r.checkActions()
 	found := Check(r.history(calm))
@@ -153,8 +155,17 @@ func (r *faultRun) spawn(m *member) {
 	r.must(err)
 }
 
-func (r *faultRun) awaitCleanExit(m *member) {
-	if exit := m.Wait(); exit.Code != 0 {
+// awaitExit wants a clean exit, unless a fault has cost a Finish run its lease.
+func (r *faultRun) awaitExit(m *member) {
+	exit := m.Wait()
+	var report struct{ Unfinished []shutdown.Unfinished }
+	for line := range strings.Lines(m.Text()) {
+		if strings.Contains(line, `"shutdown incomplete"`) {
+			r.must(json.Unmarshal([]byte(line), &report))
+		}
+	}
+	other := func(u shutdown.Unfinished) bool { return !strings.HasSuffix(u.Reason, "loss of its lease") }
+	if exit.Code != min(len(report.Unfinished), 1) || slices.ContainsFunc(report.Unfinished, other) {
 		r.Fatalf("exit %d:\n%s", exit.Code, m.Text())
 	}
 }
