@@ -6,7 +6,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -40,7 +40,7 @@ func RunOf(c Ctx) (Run, bool) {
 
 // WithRun returns the context of a run, as the scheduler makes it.
 func WithRun(parent Ctx, log *zap.Logger, run Run) Ctx {
-	return &runScope{Ctx: parent, log: log, run: run}
+	return &runScope{Ctx: parent, log: logger{base: log}, run: run}
 }
 
 // Route returns the pattern that c's route was registered with, or "".
@@ -62,20 +62,31 @@ func RequestID(c Ctx) string {
 
 // WithRequest returns r's context with a route and request id, as the runtime makes it.
 func WithRequest(r *http.Request, log *zap.Logger, route string) Ctx {
-	s := &requestScope{Ctx: r.Context(), log: log, route: route, random: NewID()}
+	s := &requestScope{Ctx: r.Context(), log: logger{base: log}, route: route, random: NewID()}
 	if ids := r.Header["X-Request-Id"]; len(ids) > 0 {
 		s.given = ids[0]
 	}
 	return s
 }
 
-// A scope only adds values. It builds its logger on first use, since most
-// requests and runs never log.
+// logger is built on first use, since most requests and runs never log.
+type logger struct {
+	base  *zap.Logger
+	built atomic.Pointer[zap.Logger]
+}
+
+func (l *logger) get(fields func() []zap.Field) *zap.Logger {
+	if l.built.Load() == nil {
+		l.built.CompareAndSwap(nil, l.base.With(fields()...))
+	}
+	return l.built.Load()
+}
+
+// A scope only adds values to a context.
 type runScope struct {
 	Ctx
-	run  Run
-	log  *zap.Logger
-	once sync.Once
+	run Run
+	log logger
 }
 
 func (s *runScope) Value(k any) any {
@@ -83,8 +94,7 @@ func (s *runScope) Value(k any) any {
 	case runKey:
 		return s
 	case loggerKey:
-		s.once.Do(func() { s.log = s.log.With(s.run.Fields()...) })
-		return s.log
+		return s.log.get(s.run.Fields)
 	}
 	return s.Ctx.Value(k)
 }
@@ -98,8 +108,7 @@ type requestScope struct {
 	Ctx
 	route, given string
 	random       ID
-	log          *zap.Logger
-	once         sync.Once
+	log          logger
 }
 
 func (s *requestScope) Value(k any) any {
@@ -107,8 +116,9 @@ func (s *requestScope) Value(k any) any {
 	case requestKey:
 		return s
 	case loggerKey:
-		s.once.Do(func() { s.log = s.log.With(zap.String("route", s.route), zap.String("request_id", s.id())) })
-		return s.log
+		return s.log.get(func() []zap.Field {
+			return []zap.Field{zap.String("route", s.route), zap.String("request_id", s.id())}
+		})
 	}
 	return s.Ctx.Value(k)
 }

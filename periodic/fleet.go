@@ -208,7 +208,7 @@ func (f *fleet) settle(lease *store.Lease, round store.Round, asked []*task, ans
 	}
 	f.since = max(f.since, answer.UpSince)
 
-	// What is not read back was deleted, or else is no longer paused.
+	// What is not read back was deleted, or else was resumed.
 	unread := make(map[string]bool, len(round.Look))
 	for _, key := range round.Look {
 		unread[key.Name] = true

@@ -57,7 +57,7 @@ func (s *Scheduler) execute(e *execution) (ended instant) {
 	defer func() {
 		ended = s.now()
 		s.end(e, ended)
-		e.run.Done()
+		e.run.Release()
 	}()
 	if panicked := e.run.Do(func(c context.Context) error {
 		c = ctx.WithRun(c, s.log, e.details)

@@ -218,19 +218,18 @@ func (s *Scheduler) become(role release.Role) {
 
 // demote cancels t's run, or a Finish one if the process stays standby for a budget.
 func (s *Scheduler) demote(t *task) {
-	run, work, demotion := t.run, t.work, s.demoted
 	if !t.finish {
-		run.Cancel(ctx.ErrDemoted)
+		t.run.Cancel(ctx.ErrDemoted)
 		return
 	}
+	c, demotion := t.run.Context(), s.demoted
 	cut := time.AfterFunc(s.sd.Settings().Budget, func() {
 		s.mu.Lock()
-		lasted := s.demoted == demotion // a promotion replaces it
-		s.mu.Unlock()
-		if lasted && run.Context().Err() == nil {
-			s.sd.Incomplete(work.String() + " did not finish within a budget of the demotion")
-			run.Cancel(ctx.ErrDemoted)
+		defer s.mu.Unlock()
+		if s.demoted == demotion && t.run != nil && c.Err() == nil { // a promotion replaces the channel
+			s.sd.Incomplete(t.work.String() + " did not finish within a budget of the demotion")
+			t.run.Cancel(ctx.ErrDemoted)
 		}
 	})
-	context.AfterFunc(run.Context(), func() { cut.Stop() })
+	context.AfterFunc(c, func() { cut.Stop() })
 }

@@ -136,7 +136,7 @@ func (rt *route) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
 		w.Refuse(http.StatusServiceUnavailable)
 		return
 	}
-	defer run.Done()
+	defer run.Release()
 	rt.inFlight.Add(1)
 	defer rt.inFlight.Add(-1)
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -65,6 +66,16 @@ func (r *Run) Done() {
 		r.sd.remove(r)
 	}
 }
+
+// Release is Done for a caller that will not touch r again, and lets its memory
+// serve another run. The context stays valid.
+func (r *Run) Release() {
+	r.Done()
+	r.sd, r.c, r.cancel = nil, nil, nil
+	released.Put(r)
+}
+
+var released = sync.Pool{New: func() any { return new(Run) }}
 
 // doOrFail is Do for work whose failure is the service's. A panic always counts,
 // and an error unless it is excused.

@@ -32,7 +32,8 @@ func (t *tracker) init() {
 // Admit is the gate. It returns ctx.ErrShutdown if the shutdown is too far on
 // for this kind of work. Otherwise the run is awaited until Done is called.
 func (sd *Coordinator) Admit(parent context.Context, w *Work) (*Run, error) {
-	r := &Run{sd: sd, name: w.name, kind: w.kind, c: parent, since: time.Since(sd.born)}
+	r := released.Get().(*Run)
+	*r = Run{sd: sd, name: w.name, kind: w.kind, c: parent, since: time.Since(sd.born)}
 	if w.kind != Request {
 		r.c, r.cancel = context.WithCancelCause(parent)
 	}
