@@ -44,6 +44,8 @@ func TestConformance(t *testing.T) {
 		"only the culprit of crashes fails":   crashLoop,
 		"a lost lease is no crash":            lostLease,
 		"a stubborn run keeps its lease":      stubborn,
+		"a report does not displace a save":   reportsBesideSaves,
+		"a retry only ever brings forward":    retryKeepsThePlace,
 	}
 	// All at once, under the race detector, they would starve each other's leases.
 	turns := make(chan bool, 6)
@@ -162,6 +164,19 @@ func retries(t *testing.T, p storetest.Place) {
 		if got := receive(t, seen); got != "action job "+want {
 			t.Errorf("observed %q, want %q", got, want)
 		}
+	}
+}
+
+func retryKeepsThePlace(t *testing.T, p storetest.Place) {
+	r := standby(t, p, echo[string])
+	first, second := r.submit(""), r.submit("")
+	before, _ := r.await(first, action.Pending)
+	if op, err := r.runner.Retry(t.Context(), first); err != nil || op != before {
+		t.Errorf("%+v became %+v: %v", before, op, err)
+	}
+	r.exec(`UPDATE lastcall_actions SET due = due + 3600000000 WHERE id = $1`, second)
+	if op, err := r.runner.Retry(t.Context(), second); err != nil || op.Due.Sub(op.Created) >= time.Hour {
+		t.Errorf("the backoff goes on: %+v, %v", op, err)
 	}
 }
 

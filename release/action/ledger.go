@@ -79,9 +79,9 @@ func (l *Ledger) Retry(c context.Context, id string) (Operation, error) {
 	return l.change(c, "retry", id, workTopic, func(op Operation) bool { return op.State == Pending },
 		store.SQL(lockTally+tally, key...),
 		store.SQL(`UPDATE lastcall_action_tallies SET tally = tally - 1`+tally+` AND upto >= (SELECT ended`+byID+` AND state = 'failed')`, key...),
-		store.SQL(`UPDATE lastcall_actions SET state = 'pending', ended = NULL, attempts = 0, crashes = 0
+		store.SQL(`UPDATE lastcall_actions SET state = 'pending', due = {now}, ended = NULL, attempts = 0, crashes = 0
 			WHERE id = $1 AND service = $2 AND state = 'failed'`, key...),
-		store.SQL(`UPDATE lastcall_actions SET due = {now} WHERE id = $1 AND service = $2 AND ended IS NULL AND holder IS NULL`, key...))
+		store.SQL(`UPDATE lastcall_actions SET due = {now} WHERE id = $1 AND service = $2 AND state = 'pending' AND due > {now}`, key...))
 }
 
 // change runs the statements, and returns the operation as they left it.

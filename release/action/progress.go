@@ -55,19 +55,23 @@ func save(c context.Context, p Progress, checkpoint string) error {
 	if !ok {
 		return nil
 	}
+	// A write outlasts c by a little, so that a shutdown does not cost the last checkpoint.
+	writing, cancel := context.WithCancel(cl.lease.Context())
+	defer cancel()
+	defer context.AfterFunc(c, func() { pause(writing, lastWrite); cancel() })()
+
+	cl.saving.Lock()
+	defer cl.saving.Unlock()
+	cl.saves++
 	const mine = ` WHERE id = $1 AND token = $2 AND state = 'running'`
 	var held, live bool
 	stmts := []store.Stmt{
 		// A write that was given up on may yet arrive, and must not undo a later one.
 		store.SQL(`UPDATE lastcall_actions SET saves = $4, done = $5, total = $6, message = $7, checkpoint = COALESCE(NULLIF($8, ''), checkpoint)`+
 			mine+` AND saves < $4 AND `+store.Live("$3"),
-			cl.id, cl.token, cl.lease.ID, cl.saves.Add(1), p.Done, p.Total, store.Text(p.Message), checkpoint),
+			cl.id, cl.token, cl.lease.ID, cl.saves, p.Done, p.Total, store.Text(p.Message), checkpoint),
 		store.SQL(`SELECT EXISTS (SELECT 1 FROM lastcall_actions`+mine+`), `+store.Live("$3"), cl.id, cl.token, cl.lease.ID).Into(&held, &live),
 	}
-	// A write outlasts c by a little, so that a shutdown does not cost the last checkpoint.
-	writing, cancel := context.WithCancel(cl.lease.Context())
-	defer cancel()
-	defer context.AfterFunc(c, func() { pause(writing, lastWrite); cancel() })()
 	for {
 		err := cl.kind.briefly(writing, stmts...)
 		switch {

@@ -7,7 +7,6 @@ import (
 	"hash/fnv"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -30,7 +29,9 @@ type claim struct {
 	due               store.Time
 	attempts, crashes int // before this one
 	input, checkpoint string
-	saves             atomic.Int64
+
+	saving sync.Mutex // one write at a time, or a Report could overtake a Save and void it
+	saves  int64
 
 	running *shutdown.Run // set once, under the Runner's lock
 	overdue store.Time    // when to warn that it has not returned
