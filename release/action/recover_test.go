@@ -134,6 +134,7 @@ func TestAFailingNetwork(t *testing.T) {
 	storetest.Suite{
 		"a claim whose answer was lost is let go": lostAnswer,
 		"an outage uses up no attempt":            outage,
+		"many runs lose their lease at once":      manyLost,
 	}.On(t, func(t *testing.T) storetest.Place {
 		return storetest.Place{Address: server.Database(t), Server: server}
 	})
@@ -205,5 +206,31 @@ func outage(t *testing.T, p storetest.Place) {
 		if op, _ := r.await(id, action.Succeeded); op.Attempts != 1 || op.Crashes != 0 {
 			t.Errorf("%+v", op)
 		}
+	}
+}
+
+// Excusing a lease and ending its runs write the same rows, in different orders.
+func manyLost(t *testing.T, p storetest.Place) {
+	const n = 100
+	began := make(chan bool, 3*n)
+	r := serve(t, p, func(c context.Context, _ string) (string, error) {
+		began <- true
+		<-c.Done()
+		return "", c.Err()
+	}, action.Concurrency(n))
+	pgtest.Exec(t, p.Address, `CREATE FUNCTION slow() RETURNS TRIGGER LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_sleep(0.002); RETURN NEW; END $$;
+		CREATE TRIGGER slow BEFORE UPDATE ON lastcall_actions FOR EACH ROW WHEN (OLD.state = 'running') EXECUTE FUNCTION slow()`)
+	r.exec(fmt.Sprintf(`INSERT INTO lastcall_actions (id, service, kind, state, created, due, input)
+		SELECT md5(CAST(n AS TEXT)), 'shop', 'job', 'pending', n, n, '""' FROM generate_series(1, %d) n`, n))
+	for range n {
+		receive(t, began)
+	}
+	r.exec(`UPDATE lastcall_replicas SET expires = 1`)
+	r.store.Refresh()
+	for range n {
+		receive(t, began)
+	}
+	if pgtest.Exec(t, p.Address, `DROP TRIGGER slow ON lastcall_actions`); strings.Contains(r.Output(), "deadlock") {
+		t.Error(r.Log("the store is failing"))
 	}
 }

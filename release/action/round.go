@@ -47,7 +47,7 @@ func (r *Runner) plan(look, sweep bool) *round {
 		return rd
 	}
 	rd.excuse()
-	if len(r.ended) < manyEnds {
+	if len(r.ended) < manyEnds || len(r.lost) > 0 { // side by side, an excuse and the ends would deadlock
 		rd.end()
 	} else {
 		rd.beside = &round{Runner: r}
