@@ -17,7 +17,8 @@ import (
 
 // Accept submits in, under the request's Idempotency-Key if it has one, and
 // answers as Accepted does. A refusal is answered with 400, 409 or 413, and a
-// failing store with 503.
+// failing store with 503. It refuses a transaction with 500, since it would
+// answer before the commit.
 //
 // All clients share one space of keys. Where they do not trust each other, pass
 // a [Key] that includes the client's name.
@@ -26,7 +27,13 @@ func (k *Kind[In, Out]) Accept(w http.ResponseWriter, r *http.Request, under str
 	if len(key) > 1 && key[0] == '"' && key[len(key)-1] == '"' { // clients differ on quoting it
 		key = key[1 : len(key)-1]
 	}
-	op, err := k.Submit(r.Context(), in, append([]SubmitOption{Key(key)}, opts...)...)
+	s := newSubmission(append([]SubmitOption{Key(key)}, opts...))
+	if s.tx != nil {
+		ctx.Logger(r.Context()).Error("Accept would answer before the transaction commits: call Submit, commit, and then call Accepted")
+		answer(w, http.StatusInternalServerError, status{Error: "the input cannot be stored"})
+		return
+	}
+	op, err := k.store(r.Context(), in, s)
 	if err != nil {
 		refuse(w, r, err)
 		return

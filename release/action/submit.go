@@ -53,14 +53,20 @@ func InPgxTx[Row interface{ Scan(...any) error }](tx PgxTx[Row]) SubmitOption {
 // input with ErrTooLarge or ErrInvalid. After an error from the store the
 // operation may or may not exist: with a [Key], it is safe to submit again.
 func (k *Kind[In, Out]) Submit(c context.Context, in In, opts ...SubmitOption) (Operation, error) {
+	return k.store(c, in, newSubmission(opts))
+}
+
+func newSubmission(opts []SubmitOption) submission {
 	s := submission{id: newID()}
 	for _, apply := range opts {
 		if apply != nil {
 			apply(&s)
 		}
 	}
-	var op Operation
-	var err error
+	return s
+}
+
+func (k *Kind[In, Out]) store(c context.Context, in In, s submission) (op Operation, err error) {
 	if s.input, err = encode("input", in); err == nil && !oneLine(s.key, 512) {
 		err = refusal{fmt.Errorf("the idempotency key is %w: want one line of at most 512 bytes", ErrInvalid)}
 	}

@@ -114,6 +114,10 @@ func inTransaction(t *testing.T, p storetest.Place) {
 		}
 		in, _, rollback := begin()
 		id := r.submit("lost", in, action.Key(name))
+		w := httptest.NewRecorder()
+		if r.Accept(w, httptest.NewRequest(http.MethodPost, "/jobs", nil), "/jobs", "early", in); w.Code != http.StatusInternalServerError {
+			t.Errorf("%s: answered %d before the commit", name, w.Code)
+		}
 		must(t, rollback())
 		absent(id)
 
