@@ -4,16 +4,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
+
+	"go.uber.org/fx"
 
 	"github.com/lastcall/lastcall/ctx"
 	"github.com/lastcall/lastcall/internal/pgtest"
 	"github.com/lastcall/lastcall/internal/store"
 	"github.com/lastcall/lastcall/internal/store/storetest"
 	"github.com/lastcall/lastcall/periodic"
+	"github.com/lastcall/lastcall/shutdown"
 )
 
 func TestClaimsOverABadNetwork(t *testing.T) {
@@ -32,6 +36,7 @@ func TestClaimsOverABadNetwork(t *testing.T) {
 		"an end that fails is written again":     through(failedEnd),
 		"a hung store does not spoil a stop":     through(hungAtStop),
 		"a lease lost in a shutdown cancels too": through(lostWhileStopping),
+		"a stuck hook does not prolong a run":    through(lostBehindAStuckHook),
 		"the store's clock jumps":                onShop(storeClockJumps),
 		"the store may come up later":            through(lateStore),
 	}.On(t, func(t *testing.T) storetest.Place {
@@ -76,6 +81,33 @@ func lostWhileStopping(s *shop, proxy *pgtest.Proxy) {
 	proxy.Heal()
 	if report := a.Wait(); report.ExitCode != 1 || !errors.Is(context.Cause(run.c), ctx.ErrLeaseLost) {
 		s.Fatal(report, context.Cause(run.c))
+	}
+}
+
+// OnStop hooks begin only once every run has been cancelled. A listener's Stop is
+// the hook that can be stuck while a run goes on.
+func lostBehindAStuckHook(s *shop, proxy *pgtest.Proxy) {
+	s.env["LASTCALL_BUDGET"] = "5m"
+	stuck, unstick := make(chan bool), make(chan bool)
+	a := s.start("v1", s.job(once, firstBlocks, periodic.Finish()), fx.Invoke(func(sd *shutdown.Coordinator) error {
+		return sd.AddListener("stuck", shutdown.Listener{
+			Addr:  "127.0.0.1:0",
+			Serve: func(l net.Listener) error { <-stuck; return l.Close() },
+			Stop:  func(context.Context) error { close(stuck); <-unstick; return nil },
+		})
+	}))
+	run, lease := s.await(1), a.replica.Lease()
+	a.Signal(syscall.SIGTERM)
+	<-stuck
+	proxy.Hang()
+	<-run.c.Done()
+	var live bool
+	err := s.db.Run(s.Context(), store.SQL(`SELECT `+store.Live("$1"), lease.ID).Into(&live))
+	proxy.Cut()
+	proxy.Heal()
+	close(unstick)
+	if report := a.Wait(); err != nil || !live || !errors.Is(context.Cause(run.c), ctx.ErrLeaseLost) {
+		s.Fatalf("cancelled by %v, before the lease expired: %v, %v\n%v", context.Cause(run.c), live, err, report)
 	}
 }
 
