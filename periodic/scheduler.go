@@ -21,7 +21,7 @@ import (
 var (
 	ErrNotFound = errors.New("there is no such task")
 	ErrRunning  = errors.New("it is already running")
-	ErrInactive = errors.New("this process is standby, or has not started")
+	ErrInactive = errors.New("no active replica has it: this one is standby, or has not started")
 )
 
 // Scheduler runs tasks. Its methods are safe from any goroutine, a task's too.

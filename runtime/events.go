@@ -1,20 +1,12 @@
 package runtime
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"path"
-	"regexp"
-	"strings"
 	"sync/atomic"
 
-	"go.uber.org/dig"
 	"go.uber.org/fx/fxevent"
 	"go.uber.org/zap/zapcore"
 
-	"github.com/lastcall/lastcall/internal/env"
 	"github.com/lastcall/lastcall/shutdown"
 )
 
@@ -58,25 +50,6 @@ type abandoned struct{}
 
 func (abandoned) Error() string { return "the start was cancelled" }
 
-// explain trims fx's chain of "could not build" down to who failed, and why.
-func (e *events) explain(err error) error {
-	if errors.Is(err, abandoned{}) {
-		return e.c.Err()
-	}
-	root := dig.RootCause(err)
-	if _, ours := errors.AsType[*env.Error](root); ours {
-		return root
-	}
-	if _, wiring := errors.AsType[dig.Error](root); wiring {
-		return err
-	}
-	// The runtime's own functions name the route or task themselves.
-	if who := cmp.Or(e.failed, e.invoked); who != "" && !ownFunction.MatchString(who) {
-		return fmt.Errorf("%s: %w", readable(who), root)
-	}
-	return root
-}
-
 // debugLog logs fx's events at debug level, errors too, since the failure of the
 // start is logged once, in full.
 type debugLog struct {
@@ -101,14 +74,4 @@ func (d *debugLog) flush() {
 		d.log.LogEvent(event)
 	}
 	d.early = nil
-}
-
-var (
-	functionName = regexp.MustCompile(`^(?:fx\.Annotate\()?(.*?)(?:\(\).*)?$`)
-	ownFunction  = regexp.MustCompile(`/lastcall/(runtime|periodic|release)[a-z/]*\.`)
-)
-
-// readable turns fx's name for a function into pkg.Func.
-func readable(name string) string {
-	return path.Base(functionName.FindStringSubmatch(strings.ReplaceAll(name, "\n", " "))[1])
 }

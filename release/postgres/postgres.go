@@ -17,16 +17,21 @@ import (
 // A wrong URL or password fails the start. A database that cannot be reached
 // does not: requests are served, and tasks wait for it.
 func Store(url string) fx.Option {
-	return storefx.Module(func() (store.DB, error) { return pgdb.OpenURL(url) })
+	return storefx.Module(address(url).open)
 }
+
+// A method, since a closure would be named in errors after Store's caller.
+type address string
+
+func (a address) open() (store.DB, error) { return pgdb.OpenURL(string(a)) }
 
 // FromPool is Store for the database of the app's own *pgxpool.Pool. It connects
 // as the pool does, with its credentials and hooks, but on connections of its
 // own: a pool that is exhausted or closed cannot cost the replica its lease.
-func FromPool() fx.Option {
-	return storefx.Module(func(pool *pgxpool.Pool) (store.DB, error) {
-		config := pool.Config()
-		config.MaxConns = pgdb.Conns
-		return pgdb.Open(config)
-	})
+func FromPool() fx.Option { return storefx.Module(openLike) }
+
+func openLike(pool *pgxpool.Pool) (store.DB, error) {
+	config := pool.Config()
+	config.MaxConns = pgdb.Conns
+	return pgdb.Open(config)
 }

@@ -83,6 +83,12 @@ func TestStore(t *testing.T) {
 		refused(t, url+"&statement_timeout=soon", "invalid value")
 	})
 
+	t.Run("a database that cannot hold all text fails the start", func(t *testing.T) {
+		url := server.Database(t)
+		pgtest.Exec(t, url, `CREATE DATABASE latin ENCODING 'LATIN1' TEMPLATE template0`)
+		refused(t, url+"&dbname=latin", "the store needs UTF8")
+	})
+
 	t.Run("what a pooler refuses fails the start", func(t *testing.T) {
 		url := server.Pooler(t, server.Database(t))
 		refused(t, strings.Replace(url, pgtest.Password, "wrong", 1), "authentication failed")

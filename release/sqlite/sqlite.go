@@ -14,5 +14,10 @@ import (
 // and keeps runs and actions across restarts. The file and its folder are
 // created if need be; they must be on a local disk. LASTCALL_SERVICE must be set.
 func Store(path string) fx.Option {
-	return storefx.Module(func() (store.DB, error) { return sqlitedb.Open(path) })
+	return storefx.Module(file(path).open)
 }
+
+// A method, since a closure would be named in errors after Store's caller.
+type file string
+
+func (f file) open() (store.DB, error) { return sqlitedb.Open(string(f)) }

@@ -132,7 +132,10 @@ func (s *Service) Call(method, path, body string) Response {
 // Advance moves virtual time on by d, and waits for what came due. It works only
 // under testing/synctest.
 func (s *Service) Advance(d time.Duration) {
-	synctest.Wait() // outside a bubble, fail before sleeping for hours
+	s.t.Helper()
+	if err := shutdown.Recover(func() error { synctest.Wait(); return nil }); err != nil {
+		s.t.Fatalf("Advance needs synctest.Test around Start: %v", err)
+	}
 	time.Sleep(d)
 	synctest.Wait()
 }

@@ -76,6 +76,10 @@ func Open(config *pgxpool.Config) (store.DB, error) {
 				return err
 			}
 		}
+		// One character that it could not store would fail a whole round, for ever.
+		if encoding := conn.PgConn().ParameterStatus("server_encoding"); !slices.Contains([]string{"", "UTF8", "SQL_ASCII"}, encoding) {
+			return store.Permanent(fmt.Errorf("the database's encoding is %s: the store needs UTF8", encoding))
+		}
 		// A pooler makes up the process id that it tells its client.
 		var pid int64
 		var isolation string
