@@ -130,7 +130,9 @@ func (w *workload) check() bool {
 		}
 		s := k.checkSettings()
 		ahead = ahead.alongside(k.checkTiming(s, ahead))
+		k.checkSpelling()
 		k.checkProbes()
+		k.checkReach(s)
 		k.checkRoleFile(s.RoleFile)
 		k.checkUser()
 		k.checkCommand()

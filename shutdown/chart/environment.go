@@ -3,6 +3,7 @@ package chart
 import (
 	"encoding/base64"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -146,25 +147,25 @@ func (e environment) inherit(name string) (v variable) {
 	return v
 }
 
-func (e environment) setsLastcall() bool {
-	const prefix = "LASTCALL_"
-	for name := range e.env {
-		if strings.HasPrefix(name, prefix) {
-			return true
-		}
-	}
-	return slices.ContainsFunc(e.envFrom, func(s source) bool {
+// names lists the variables that the input shows, and the prefix of each envFrom source.
+func (e environment) names() []string {
+	names := slices.Collect(maps.Keys(e.env))
+	for _, s := range e.envFrom {
+		names = append(names, s.prefix)
 		if s.obj != nil {
 			for _, section := range []string{"data", "stringData"} {
 				for key := range s.obj.root.get(section).mapping() {
-					if strings.HasPrefix(s.prefix+key, prefix) {
-						return true
-					}
+					names = append(names, s.prefix+key)
 				}
 			}
 		}
-		return strings.HasPrefix(s.prefix, prefix)
-	})
+	}
+	slices.Sort(names)
+	return names
+}
+
+func (e environment) setsLastcall() bool {
+	return slices.ContainsFunc(e.names(), func(name string) bool { return strings.HasPrefix(name, "LASTCALL_") })
 }
 
 func (s source) read(key string) (variable, bool) {

@@ -16,6 +16,9 @@ func TestFindings(t *testing.T) {
 	)
 	in := func(fields string) app { return app{container: fields} }
 	role := env("LASTCALL_ROLE=file:/etc/pod/role") + ", volumeMounts: "
+	probing := func(port string, pairs ...string) app {
+		return in(env(pairs...) + ", ports: [{name: http, containerPort: 8080}], livenessProbe: {httpGet: {port: " + port + "}}")
+	}
 	rolling := func(replicas, fields string) app {
 		return app{spec: "replicas: " + replicas + ", strategy: {rollingUpdate: {" + fields + "}}"}
 	}
@@ -69,13 +72,26 @@ func TestFindings(t *testing.T) {
 		{"role by subPath", "fail role-subpath", container + ".volumeMounts[pod].subPath",
 			in(role + "[{name: pod, mountPath: /etc/pod/role, subPath: role}]"), in(role + "[{name: pod, mountPath: /etc/pod}]")},
 		{"role's folder by subPathExpr", "fail role-subpath", container + ".volumeMounts[pod].subPathExpr",
-			in(role + "[{name: pod, mountPath: /etc/pod/, subPathExpr: x}]"), in(role + "[{name: pod, mountPath: /etc/po, subPathExpr: x}]")},
+			in(role + "[{name: pod, mountPath: /etc/pod/, subPathExpr: x}]"), in(role + "[{name: pod, mountPath: /etc/po, subPathExpr: x}, {name: etc, mountPath: /etc}]")},
 		{"innermost mount", "fail role-subpath", container + ".volumeMounts[b].subPath",
 			in(role + "[{name: a, mountPath: /etc}, {name: b, mountPath: /etc/pod, subPath: x}]"),
 			in(role + "[{name: a, mountPath: /etc, subPath: x}, {name: b, mountPath: /etc/pod}]")},
 		{"relative role file", "fail role-subpath", container + ".volumeMounts[a].subPath",
 			in(env("LASTCALL_ROLE=file:role") + ", workingDir: /app, volumeMounts: [{name: a, mountPath: /app/role, subPath: x}]"),
 			in(env("LASTCALL_ROLE=active") + ", workingDir: /app, volumeMounts: [{name: a, mountPath: /app/role, subPath: x}]")},
+
+		{"role under no mount", "warn role-unmounted", container + ".env[LASTCALL_ROLE]",
+			in(role + "[{name: pod, mountPath: /etc/po}]"), in(role + "[{name: pod, mountPath: /etc}]")},
+		{"swapped letters", "warn misspelt", container + ".env[LASTCALL_BUGDET]", in(env("LASTCALL_BUGDET=5s")),
+			in(env("LASTCALL_PORT=1", "LASTCALL_SERVICE_HOST=a", "LASTCALL_SERVICE_PORT=1", "LASTCALL_PORT_80_TCP=a", "LASTCALL_STORE=a"))},
+		{"lower case", "warn misspelt", container + ".env[LASTCALL_loglevel]", in(env("LASTCALL_loglevel=warn")), in(env("LASTCALL_LOG_LEVEL=warn"))},
+		{"readiness on /live", "warn readiness-on-live", container + ".readinessProbe", in("readinessProbe: " + probe), in("startupProbe: " + probe)},
+		{"probe of loopback", "warn probe-address", container + ".env[LASTCALL_ADDR]",
+			probing("8080", "LASTCALL_ADDR=localhost:8080"), probing("8080", "LASTCALL_ADDR=0.0.0.0:8080")},
+		{"probe of another port", "warn probe-address", container + ".livenessProbe.httpGet.port",
+			probing("http", "LASTCALL_ADDR=:9000"), probing("http", "LASTCALL_ADDR=:8080")},
+		{"probe of the admin port", "warn probe-address", container + ".livenessProbe.httpGet.port", probing("8081", "LASTCALL_ADDR=:8080"),
+			probing("8081", "LASTCALL_ADDR=127.0.0.1:8080", "LASTCALL_ADMIN_ADDR=:8081", "LASTCALL_ADMIN_TOKEN=t")},
 
 		{"no drain", "warn no-drain", container + ".env[LASTCALL_DRAIN]", in(env("LASTCALL_DRAIN=0s")), in(env("LASTCALL_DRAIN=0s") + ", " + sleep)},
 		{"shell", "warn shell", container + ".command", in("command: [sh, -c], args: [/app]"), in("command: [sh, -c], args: [exec /app]")},

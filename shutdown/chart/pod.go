@@ -3,7 +3,6 @@ package chart
 import (
 	"fmt"
 	"path"
-	"regexp"
 	"slices"
 )
 
@@ -31,23 +30,6 @@ func (w *workload) checkPlacement() {
 	}
 }
 
-// readyURL matches a URL in a command, or a probe's path, that ends in /ready.
-var readyURL = regexp.MustCompile(`(^|^/|(://[^/\s]+|localhost|:\d+)/)ready/?($|[?#\s"';&|])`)
-
-func (k *container) checkProbes() {
-	if probe := k.spec.get("readinessProbe"); !probe.filled() {
-		k.find(Fail, "no-readiness", probe, "with no readiness probe, the pod gets traffic before the service has started",
-			"add a readinessProbe with httpGet on /ready")
-	}
-	probe := k.spec.get("livenessProbe")
-	target := append(probe.get("exec", "command").texts(), probe.get("httpGet", "path").text())
-	if slices.ContainsFunc(target, readyURL.MatchString) {
-		k.find(Fail, "liveness-on-ready", probe,
-			"/ready answers 503 whenever the service wants no traffic, which is no reason to kill it",
-			"probe /live")
-	}
-}
-
 // checkRoleFile looks at the innermost mount that holds the file.
 func (k *container) checkRoleFile(file string) {
 	if file == "" {
@@ -68,6 +50,9 @@ func (k *container) checkRoleFile(file string) {
 		}
 		return
 	}
+	// The image may hold the file, or the container write it, so this is never certain.
+	k.find(Warn, "role-unmounted", k.env.lookup(envRole).at, "no volume mount is known to hold the role file, so it may be missing or never change",
+		"mount a volume at its folder, and give "+envRole+" the absolute path")
 }
 
 // subPath is the field, if any, by which a mount takes only part of its volume.

@@ -14,6 +14,9 @@ const (
 	envCloseGrace = "LASTCALL_CLOSE_GRACE"
 	envMode       = "LASTCALL_ENV"
 	envShutdown   = "LASTCALL_SHUTDOWN"
+	envRole       = "LASTCALL_ROLE"
+	envAddr       = "LASTCALL_ADDR"
+	envAdminAddr  = "LASTCALL_ADMIN_ADDR"
 	envAdminToken = "LASTCALL_ADMIN_TOKEN"
 )
 
@@ -43,18 +46,21 @@ func (k *container) checkSettings() settings {
 	var err error
 	s.Settings, err = k.in.Load(getenv)
 	for _, refusal := range leaves(err) {
-		at, problem := k.spec.get("env"), refusal.Error()
+		at, problem, fix := k.spec.get("env"), refusal.Error(), "correct the value"
 		if e, ok := errors.AsType[*env.Error](refusal); ok {
 			s.unsettled[e.Name] = true
 			v := k.env.lookup(e.Name)
 			if v.at.obj != nil {
 				at = v.at
 			}
+			if e.Name == envAdminAddr && strings.Contains(e.Err.Error(), envAdminToken) {
+				fix = "add " + envAdminToken + ", from a Secret"
+			}
 			if v.secret {
 				problem = e.Name + ", whose value is in a Secret"
 			}
 		}
-		k.find(Fail, "setting", at, "the runtime would refuse "+problem, "correct the value")
+		k.find(Fail, "setting", at, "the runtime would refuse "+problem, fix)
 	}
 	if err != nil {
 		s.Settings, _ = k.in.Load(getenv) // without what was refused
@@ -79,7 +85,7 @@ func (k *container) checkResolved(s settings) {
 	timings := []string{envDrain, envBudget, envCloseGrace}
 	modes := []string{envMode, envShutdown}
 	if slices.ContainsFunc(k.spec.get("volumeMounts").items(), func(m field) bool { return subPath(m).exists() }) {
-		modes = append(modes, "LASTCALL_ROLE")
+		modes = append(modes, envRole)
 	}
 	for _, name := range slices.Concat(timings, modes) {
 		switch v := k.env.lookup(name); {
