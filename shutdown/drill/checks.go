@@ -111,10 +111,14 @@ func (r *record) checkDrain(p port) Check {
 // checkPort: new connections were refused while accepted work went on. Any port
 // closes with its process, which shows nothing.
 func (r *record) checkPort(p port) Check {
-	var busyUntil time.Time
+	var busyUntil, previous time.Time // the ends of the last two slow requests
+	lost := false
 	for _, s := range r.slow {
-		if s.Outcome != load.Refused && s.End.After(busyUntil) {
-			busyUntil = s.End
+		if s.Outcome != load.Refused {
+			previous, lost = busyUntil, lost || !s.OK()
+			if s.End.After(busyUntil) {
+				busyUntil = s.End
+			}
 		}
 	}
 	switch {
@@ -124,20 +128,30 @@ func (r *record) checkPort(p port) Check {
 	case p.reopened:
 		return Fail.because("new connections were refused %v after the signal, and then accepted again", r.since(p.refused)).
 			fix("Do not restart the listener once a shutdown has begun.")
-	case p.refused.IsZero() || busyUntil.Sub(p.refused) < tick:
+	case !p.refused.IsZero() && busyUntil.Sub(p.refused) >= tick:
+		return Pass.because("new connections refused from %v after the signal", r.since(p.refused))
+	case r.killed():
+		return Note.because("not judged: the process was killed")
+	case lost:
+		return Note.because("not judged: the slow request failed")
+	case busyUntil.Sub(previous) < lead/2 || p.refused.Sub(busyUntil) > lead: // they were sent a lead apart
+		return Fail.because("the service ended %s early, so nothing was in flight to judge by when the port closed", r.slowName).
+			fix("Name a slow request that ends by itself, not a stream.")
+	default:
 		return Fail.because("new connections were not refused until the work in flight had ended").
 			fix("Close the listener first, and then wait for requests.")
-	default:
-		return Pass.because("new connections refused from %v after the signal", r.since(p.refused))
 	}
 }
+
+// killed reports whether a signal ended the process, which explains what else went wrong.
+func (r *record) killed() bool { return r.exit.Signal != nil || r.exit.At.Sub(r.signal) >= r.grace }
 
 // checkExit: the process exited by itself, with 0, within the grace period.
 func (r *record) checkExit(summary *Summary) Check {
 	switch took := r.since(r.exit.At); {
 	case r.exit.At.Sub(r.signal) >= r.grace:
 		return Fail.because("still running when the grace period of %v ended", r.grace).
-			fix("Shorten the shutdown or lengthen the grace period. If a script starts the service, it must use exec.")
+			fix("The grace period must cover the drain wait and the slow request: lengthen it, or shorten the shutdown. If a script starts the service, it must use exec.")
 	case r.exit.Signal == syscall.SIGTERM:
 		return Fail.because("killed by SIGTERM, which the command does not handle").
 			fix("Handle the signal, and start the program itself: go run, or a shell without exec, does not pass it on.")

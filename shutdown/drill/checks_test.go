@@ -4,6 +4,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -76,6 +77,26 @@ func TestVerdicts(t *testing.T) {
 		}
 		if err != nil || strings.Join(got, ", ") != test.want || report.Passed == strings.HasSuffix(test.want, "fail") {
 			t.Errorf("%s: want %q, got %v %+v", test.name, test.want, err, report.Checks)
+		}
+	}
+}
+
+func TestAdviceNamesTheCause(t *testing.T) {
+	for want, change := range map[string]func(*record){
+		"Close the listener first": func(*record) {},
+		"not a stream":             func(r *record) { r.slow[0].End = at(1999) },
+		"Wait for requests":        func(r *record) { r.slow[1].Outcome = load.Lost },
+		"cover the drain wait":     func(r *record) { r.slow[1].Outcome, r.grace = load.Lost, 2*time.Second },
+		"shell without exec":       func(r *record) { r.slow[1].Outcome, r.exit.Signal = load.Lost, syscall.SIGTERM },
+	} {
+		r := clean()
+		r.probes[3].End, r.load[3].End = at(2001), at(2001) // the port closes with the process
+		change(r)
+		report, err := r.report(nil, "")
+		advised := slices.DeleteFunc(slices.Clone(report.Checks), func(c Check) bool { return c.Fix == "" })
+		first := slices.IndexFunc(report.Checks, func(c Check) bool { return c.Verdict == Fail })
+		if err != nil || len(advised) != 1 || first < 0 || !strings.Contains(report.Checks[first].Fix, want) {
+			t.Errorf("want only %q, and first: %v %+v", want, err, report.Checks)
 		}
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"net/url"
 	"os/exec"
 	"runtime"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -50,6 +51,11 @@ func Run(c context.Context, cmd *exec.Cmd, o Options) (Report, error) {
 	}
 
 	d := &drill{Options: o, process: process}
+	for _, entry := range cmd.Environ() {
+		if addr, ok := strings.CutPrefix(entry, "LASTCALL_ADDR="); ok && addr != base.Host && base.Port() != "0" {
+			d.conflict = fmt.Sprintf("; LASTCALL_ADDR is set to %q, which wins over the URL: unset it, or make them agree", addr)
+		}
+	}
 	err = d.run(c, base)
 	if c.Err() != nil {
 		err = fmt.Errorf("interrupted: %w", context.Cause(c))
@@ -69,6 +75,7 @@ type drill struct {
 	ready, slow, load target
 	clients           sync.WaitGroup
 	seen              record
+	conflict          string // why nothing may listen at the URL
 }
 
 func (d *drill) run(c context.Context, base *url.URL) error {
@@ -170,6 +177,8 @@ func (d *drill) awaitReady(abort context.Context, base *url.URL) (err error) {
 		case d.sleep(c, tick):
 		case d.ended():
 			return d.endedEarly("before it was ready")
+		case s.Outcome == load.Refused:
+			return fmt.Errorf("not ready after %v: %s on %s was refused%s", d.Startup, d.ready.name, base.Host, d.conflict)
 		default:
 			return fmt.Errorf("not ready after %v: %s on %s %s", d.Startup, d.ready.name, base.Host, describe(s))
 		}

@@ -74,6 +74,10 @@ func TestADrillThatWouldProveNothingIsAnError(t *testing.T) {
 	t.Parallel()
 	taken := httptest.NewServer(http.NotFoundHandler())
 	defer taken.Close()
+	free := httptest.NewServer(nil)
+	free.Close()
+	elsewhere := service("none")
+	elsewhere.Env = append(elsewhere.Env, "LASTCALL_ADDR=127.0.0.1:0")
 	for _, test := range []struct {
 		cmd     *exec.Cmd
 		options drill.Options
@@ -88,6 +92,7 @@ func TestADrillThatWouldProveNothingIsAnError(t *testing.T) {
 		{service("crashes under load"), drill.Options{Slow: "/slow"}, "ended with code 9 before the signal"},
 		{service("never ready"), drill.Options{Slow: "/slow", URL: "127.0.0.1:0", Startup: 300 * time.Millisecond}, "300ms"},
 		{exec.Command("sleep", "30"), drill.Options{Slow: "/slow", Startup: time.Millisecond}, "logged no address"},
+		{elsewhere, drill.Options{Slow: "/slow", URL: free.URL, Startup: time.Millisecond}, `was refused; LASTCALL_ADDR is set to "127.0.0.1:0"`},
 		{exec.Command("true"), drill.Options{Slow: "/slow"}, "ended with code 0 before it was ready"},
 		{exec.Command("./absent"), drill.Options{Slow: "/slow"}, "starting the command"},
 	} {

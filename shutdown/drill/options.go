@@ -24,7 +24,7 @@ type Options struct {
 	// LASTCALL_ADDR. Without it, the address is read from a lastcall service's log.
 	URL string
 
-	Slow  string // a request that takes a second or more, and answers 2xx
+	Slow  string // a request that takes a second or more, ends by itself (not a stream), and answers 2xx
 	Load  string // a quick request that answers 2xx; default URL itself, or else /live
 	Ready string // the readiness probe; default /ready
 

@@ -64,8 +64,15 @@ func (r *record) report(log []proc.Line, output string) (Report, error) {
 		r.checkSlow().named("slow"),
 		r.checkKeepAlive(p, report.Load).named("keep-alive"),
 		r.checkDrain(p).named("drain"),
-		r.checkPort(p).named("port"),
-		r.checkExit(report.Summary).named("exit"),
+	}
+	port, exit := r.checkPort(p).named("port"), r.checkExit(report.Summary).named("exit")
+	if r.killed() { // the cause goes first, and its effects need no advice
+		for i := range report.Checks {
+			report.Checks[i].Fix = ""
+		}
+		report.Checks = slices.Concat([]Check{exit}, report.Checks, []Check{port})
+	} else {
+		report.Checks = append(report.Checks, port, exit)
 	}
 	report.Passed = !slices.ContainsFunc(report.Checks, func(c Check) bool { return c.Verdict == Fail })
 	report.Timeline = append(r.lanes(p), r.stages(log, report.Summary)...)
