@@ -5,12 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/lastcall/lastcall/internal/store"
 	"github.com/lastcall/lastcall/release/action"
 )
+
+const exampleOperation = " 1k3v8r7dle5ugw3ncz2yqa6hkx4tbf7mjrp --store shop.db"
 
 func actionsCommand() *cobra.Command {
 	var flags storeFlags
@@ -24,25 +27,25 @@ func actionsCommand() *cobra.Command {
 
 	var filter action.Filter
 	listing := func(cmd *cobra.Command) *cobra.Command {
-		cmd.Args, cmd.RunE = cobra.NoArgs, with(func(c context.Context, cmd *cobra.Command, l *action.Ledger, _ []string) (err error) {
-			var list actionList
-			if list.Kinds, err = l.Summary(c); err != nil {
-				return err
-			}
-			if list.Operations, err = l.List(c, filter); err != nil {
-				return err
-			}
-			return show(cmd, list, printActions)
-		})
+		cmd.Args, cmd.RunE = cobra.NoArgs, func(cmd *cobra.Command, _ []string) error {
+			return flags.with(cmd, func(c context.Context, db store.DB, service string) error {
+				list, err := readActions(c, db, service, filter)
+				if err != nil {
+					return err
+				}
+				return show(cmd, list, printActions)
+			})
+		}
 		cmd.Flags().StringVar(&filter.Kind, "kind", "", "list only this kind")
 		cmd.Flags().StringVar((*string)(&filter.State), "state", "", "list only pending, running, succeeded, failed or cancelled ones")
 		cmd.Flags().IntVar(&filter.Limit, "limit", 20, "how many to list")
 		return cmd
 	}
 
-	changing := func(use, short string, change func(*action.Ledger, context.Context, string) (action.Operation, error)) *cobra.Command {
+	changing := func(name, short string, change func(*action.Ledger, context.Context, string) (action.Operation, error)) *cobra.Command {
 		return &cobra.Command{
-			Use: use, Short: short, Args: cobra.MinimumNArgs(1),
+			Use: name + " ID...", Short: short, Args: cobra.MinimumNArgs(1),
+			Example: "  lastcall actions " + name + exampleOperation,
 			RunE: with(func(c context.Context, cmd *cobra.Command, l *action.Ledger, ids []string) (failure error) {
 				changed := []action.Operation{}
 				for _, id := range ids {
@@ -70,9 +73,13 @@ func actionsCommand() *cobra.Command {
 	})
 	flags.add(cmd)
 	cmd.AddCommand(
-		listing(&cobra.Command{Use: "list", Short: "Count each kind's operations, and list the latest"}),
+		listing(&cobra.Command{
+			Use: "list", Short: "Count each kind's operations, and list the latest",
+			Example: "  lastcall actions list --kind export --state failed --store shop.db",
+		}),
 		&cobra.Command{
 			Use: "show ID", Short: "Show an operation with its input, checkpoint, result and error", Args: cobra.ExactArgs(1),
+			Example: "  lastcall actions show" + exampleOperation,
 			RunE: with(func(c context.Context, cmd *cobra.Command, l *action.Ledger, args []string) error {
 				d, err := l.Inspect(c, args[0])
 				if err != nil {
@@ -81,9 +88,24 @@ func actionsCommand() *cobra.Command {
 				return show(cmd, d, printOperation)
 			}),
 		},
-		changing("retry ID...", "Run failed operations again, or end the backoff of pending ones", (*action.Ledger).Retry),
-		changing("cancel ID...", "Cancel operations for good", (*action.Ledger).Cancel))
+		changing("retry", "Run failed operations again, or end the backoff of pending ones", (*action.Ledger).Retry),
+		changing("cancel", "Cancel operations for good", (*action.Ledger).Cancel))
 	return cmd
+}
+
+func readActions(c context.Context, db store.DB, service string, filter action.Filter) (list actionList, err error) {
+	l := action.NewLedger(db, service)
+	if list.Kinds, err = l.Summary(c); err != nil {
+		return list, err
+	}
+	if list.Operations, err = l.List(c, filter); err != nil {
+		return list, err
+	}
+	s, err := store.ReadStatus(c, db, service)
+	list.anyActive = slices.ContainsFunc(s.Releases, func(r store.ReleaseStatus) bool {
+		return slices.ContainsFunc(r.Replicas, func(r store.ReplicaStatus) bool { return r.Role == "active" })
+	})
+	return list, err
 }
 
 // refused prints an error that is the store's answer, and passes on any other.

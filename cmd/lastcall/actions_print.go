@@ -12,6 +12,7 @@ import (
 type actionList struct {
 	Kinds      []action.KindSummary `json:"kinds"`
 	Operations []action.Operation   `json:"operations"`
+	anyActive  bool                 // some live replica has the active role
 }
 
 func printActions(b *bytes.Buffer, list actionList) {
@@ -24,6 +25,10 @@ func printActions(b *bytes.Buffer, list actionList) {
 	printTable(b, "KIND PENDING RUNNING SUCCEEDED FAILED CANCELLED OLDEST-PENDING", rows, "No replica has registered an action.")
 	for _, k := range list.Kinds {
 		if !k.Known && k.Pending > 0 {
+			if !list.anyActive {
+				fmt.Fprintln(b, warn.Sprint("No replica is active, so operations wait. See `lastcall status`; start the service, or `lastcall promote` a release."))
+				break
+			}
 			fmt.Fprintln(b, warn.Sprintf("No active replica knows the kind %q, so its operations wait.", k.Kind))
 		}
 	}

@@ -54,6 +54,10 @@ func steerActions(t *testing.T, p storetest.Place) {
 	expectCLI(t, 0, `(?s)state +succeeded\n.*input +"tea"\nresult +"tea.csv"\n$`, "actions", "show", failing.ID, at)
 	expectCLI(t, 1, `does not allow it: succeeded\n`+waiting.ID+` is cancelled\n$`, "actions", "cancel", failing.ID, waiting.ID, at)
 	active.Stop()
+	if _, err := imports.Submit(t.Context(), 2); err != nil {
+		t.Fatal(err)
+	}
+	shows("No replica is active", "actions")
 	next.Stop()
 	expectCLI(t, 1, `does not allow it: cancelled`, "actions", "retry", waiting.ID, at)
 }

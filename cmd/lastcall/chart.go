@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"errors"
 	"os"
 	"os/signal"
@@ -62,7 +63,11 @@ Exits 0 when all holds, 1 on a failure or an unknown, and 2 when it could not ru
 			if err != nil {
 				return err
 			}
-			if err := show(cmd, report, printChartReport); err != nil || report.OK {
+			whySkipped := "sets no LASTCALL_ variable; check it with --container"
+			if len(o.Containers) > 0 {
+				whySkipped = "has no container that --container names"
+			}
+			if err := show(cmd, report, func(b *bytes.Buffer, r chart.Report) { printChartReport(b, r, whySkipped) }); err != nil || report.OK {
 				return err
 			}
 			return errFailed

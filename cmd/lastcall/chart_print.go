@@ -12,7 +12,7 @@ import (
 	"github.com/lastcall/lastcall/shutdown/chart"
 )
 
-func printChartReport(b *bytes.Buffer, r chart.Report) {
+func printChartReport(b *bytes.Buffer, r chart.Report, whySkipped string) {
 	colors := map[chart.Severity]*color.Color{chart.Fail: bad, chart.Unknown: bad, chart.Warn: warn}
 	counts := map[chart.Severity]int{}
 	for _, w := range r.Workloads {
@@ -29,7 +29,7 @@ func printChartReport(b *bytes.Buffer, r chart.Report) {
 		b.WriteByte('\n')
 	}
 	for _, object := range r.Skipped {
-		fmt.Fprintln(b, faint.Sprint("skipped ", plain(object), ": no container to check"))
+		fmt.Fprintln(b, faint.Sprint("skipped ", plain(object), ": ", whySkipped))
 	}
 	verdict := good.Sprint("PASS")
 	if !r.OK {

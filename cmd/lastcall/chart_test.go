@@ -58,7 +58,10 @@ func TestChartExitCodesAndFlags(t *testing.T) {
 		{external, "check - --env LASTCALL_DRAIN= --env LASTCALL_BUDGET=9s --env LASTCALL_CLOSE_GRACE=1s", 0, "budget 9s"},
 		{asRoot, "check - --runtime-user 0", 0, "PASS"},
 		{asRoot, "check - --runtime-user 1000", 1, "FAIL user"},
-		{chartPod("name: other") + "\n---\n" + sound, "check - -c app", 0, "skipped Pod web"},
+		{chartPod("name: other") + "\n---\n" + sound, "check - -c app", 0, "skipped Pod web: has no container that"},
+		{chartPod("env: [{name: LASTCALL_DRAIN}]") + "\n---\n" + sound, "check -", 0, "sets no LASTCALL_ variable; check it with --container"},
+		{chartPod(`env: [{name: LASTCALL_ADMIN_ADDR, value: ":8081"}]`), "check -", 1, "fix: add LASTCALL_ADMIN_TOKEN"},
+		{chartPod(`env: [{name: LASTCALL_ADMIN_ADDR, value: x}]`), "check -", 1, "fix: correct the value"},
 		{chartPod(`name: "\e[2J\nPASS"`), "check -", 0, `container "\x1b[2J\nPASS"`},
 		{"", "check --help", 0, "lastcall chart check ./chart"},
 

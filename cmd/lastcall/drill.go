@@ -70,7 +70,7 @@ It exits 0 if all hold, 1 if one fails, and 2 if it could not run.`,
 	f.SetInterspersed(false) // flags after the command are the command's
 	f.SortFlags = false
 	f.StringVar(&o.URL, "url", "", "the service's `URL`, on loopback (default: from its log)")
-	f.StringVar(&o.Slow, "slow", "", "`[METHOD] PATH` that takes a second or more")
+	f.StringVar(&o.Slow, "slow", "", "`[METHOD] PATH` that takes a second or more and ends by itself: not a stream")
 	f.StringVar(&o.Load, "load", "", "`[METHOD] PATH` for the load (default: the URL, or /live)")
 	f.StringVar(&o.Ready, "ready", o.Ready, "`PATH` of the readiness probe")
 	f.StringArrayVarP(&headers, "header", "H", nil, "`'Name: value'` to send with every request; repeatable")

@@ -2,12 +2,14 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -23,11 +25,11 @@ func main() {
 	os.Exit(code)
 }
 
-// run returns 0 when all holds, 1 on a failed check, and 2 when the command could not run.
-func run(c context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "lastcall",
 		Short:         "Check, drill and steer services built on lastcall",
+		Example:       "  lastcall chart check ./chart\n  lastcall status --store shop.db",
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
@@ -37,6 +39,38 @@ func run(c context.Context, args []string, stdin io.Reader, stdout, stderr io.Wr
 	root.AddCommand(nextCommand())
 	root.AddCommand(actionsCommand())
 	root.AddCommand(promoteCommand(), statusCommand(), schemaCommand())
+	if info, ok := debug.ReadBuildInfo(); ok {
+		root.Version = cmp.Or(info.Main.Version, "(devel)")
+	}
+	explainArgs(root)
+	return root
+}
+
+// explainArgs adds a suggestion, or else the usage line, to each complaint about arguments.
+func explainArgs(cmd *cobra.Command) {
+	cmd.SuggestionsMinimumDistance = 2
+	if check := cmd.Args; check != nil {
+		cmd.Args = func(cmd *cobra.Command, args []string) error {
+			err := check(cmd, args)
+			if err == nil {
+				return nil
+			}
+			if len(args) > 0 {
+				if names := cmd.SuggestionsFor(args[0]); len(names) > 0 {
+					return fmt.Errorf("%w\nDid you mean: %s %s", err, cmd.CommandPath(), names[0])
+				}
+			}
+			return fmt.Errorf("%w\nUsage: %s", err, cmd.UseLine())
+		}
+	}
+	for _, sub := range cmd.Commands() {
+		explainArgs(sub)
+	}
+}
+
+// run returns 0 when all holds, 1 on a failed check, and 2 when the command could not run.
+func run(c context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	root := rootCommand()
 	root.SetArgs(args)
 	root.SetIn(stdin)
 	root.SetOut(stdout)

@@ -58,6 +58,6 @@ func printPromotion(b *bytes.Buffer, p store.Promotion) {
 	}
 	fmt.Fprintf(b, " (live replicas: %d)\n", p.Replicas)
 	if p.Replicas == 0 {
-		fmt.Fprintln(b, warn.Sprint("No task or action runs until a replica of it starts."))
+		fmt.Fprintln(b, warn.Sprint("Replicas that use release.FromStore() run no task or action until one of this release starts. Others are not affected."))
 	}
 }

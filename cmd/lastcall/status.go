@@ -53,7 +53,7 @@ func statusCommand() *cobra.Command {
 
 func printStatus(b *bytes.Buffer, s store.Status) {
 	if s.Active == "" {
-		fmt.Fprintf(b, "%s: no release has been promoted\n", plain(s.Service))
+		fmt.Fprintf(b, "%s: promotion is not in use (only replicas with release.FromStore() wait for it)\n", plain(s.Service))
 	} else {
 		fmt.Fprintf(b, "%s: %s is active, promoted %s", plain(s.Service), good.Sprint(plain(s.Active)), relative(s.Promoted, s.Now))
 		if s.Previous != "" {

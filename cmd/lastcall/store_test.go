@@ -57,7 +57,7 @@ func promoteAndStatus(t *testing.T, p storetest.Place) {
 		}
 	}
 	settles(func(s store.Status) bool { return len(s.Releases) == 2 })
-	expectCLI(t, 0, `(?s)no release has been promoted.*blue +\S+ +standby.*green`, "status", at)
+	expectCLI(t, 0, `(?s)promotion is not in use \(only .*FromStore.*blue +\S+ +standby.*green`, "status", at)
 	expectCLI(t, 1, `"bleu" of "shop" has no live replica\n.*--force`, "promote", "bleu", at)
 	expectCLI(t, 2, `name of one release`, "promote", " ", "--force", at)
 	expectCLI(t, 2, `no service "shpo": it has \["shop"\]`, "promote", "blue", "--service=shpo", at)
@@ -71,7 +71,7 @@ func promoteAndStatus(t *testing.T, p storetest.Place) {
 	settles(runsOn("green"))
 	expectCLI(t, 0, `\n2 .* green .* running +-\n1 .* blue .* cancelled`, "status", "waits", at)
 
-	expectCLI(t, 0, `red is active, after green .*\nNo task`, "promote", "red", "--force", at)
+	expectCLI(t, 0, `red is active, after green .*\nReplicas that use release.FromStore.*Others are not affected`, "promote", "red", "--force", at)
 	settles(func(s store.Status) bool { return s.Tasks[1].Pending })
 	expectCLI(t, 0, `(?s)The active release has no live replica.*waiting for a holder`, "status", at)
 	expectCLI(t, 0, ``, "promote", "v1", "--force", "--service=other", at)
