@@ -215,13 +215,13 @@ func TestRegistration(t *testing.T) {
 	env := runtimetest.Env{"LASTCALL_SERVICE": "shop", "LASTCALL_DRAIN": "0s"}
 	db := func() fx.Option { return storetest.Place{Address: t.TempDir() + "/db"}.Option() }
 	for want, option := range map[string]fx.Option{
-		"needs a store":      action.Func("job", echo[int]),
-		"the name is taken":  fx.Options(db(), action.Func("job", echo[int]), action.Func("job", echo[string])),
-		"already provided":   fx.Options(db(), action.Func("a", echo[int]), action.Func("b", echo[int])),
-		"want a name":        fx.Options(db(), action.Func("a\nb", echo[int])),
-		"function is nil":    fx.Options(db(), action.Func[int, int]("job", nil)),
-		"option Concurrency": fx.Options(db(), action.Func("job", echo[int], action.Concurrency(0))),
-		"option Timeout":     fx.Options(db(), action.Func("job", echo[int], action.Timeout(-time.Second))),
+		"needs a store":         action.Func("job", echo[int]),
+		"the name is taken":     fx.Options(db(), action.Func("job", echo[int]), action.Func("job", echo[string])),
+		"its own pair of types": fx.Options(db(), action.Func("a", echo[int]), action.Func("b", echo[int])),
+		"want a name":           fx.Options(db(), action.Func("a\nb", echo[int])),
+		"function is nil":       fx.Options(db(), action.Func[int, int]("job", nil)),
+		"option Concurrency":    fx.Options(db(), action.Func("job", echo[int], action.Concurrency(0))),
+		"option Timeout":        fx.Options(db(), action.Func("job", echo[int], action.Timeout(-time.Second))),
 	} {
 		svc := env.Launch(t, option)
 		if report := svc.Wait(); report.ExitCode != 3 || !strings.Contains(svc.Output(), want) {
