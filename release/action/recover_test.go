@@ -141,13 +141,16 @@ func TestAFailingNetwork(t *testing.T) {
 }
 
 // The claim's trigger waits for a lock, so the test can cut the line between request and answer.
+// It ignores the cancellation that pgx then sends, which would undo the claim.
 func lostAnswer(t *testing.T, p storetest.Place) {
 	proxy := p.Server.Proxy(t, p.Address)
 	watcher := standby(t, p, echo[string])
 	r := serve(t, storetest.Place{Address: proxy.URL, Server: p.Server}, echo[string], action.Retry(0, 0))
 	pgtest.Exec(t, p.Address, `CREATE TABLE gate (open BOOLEAN);
 		CREATE FUNCTION wait() RETURNS TRIGGER LANGUAGE plpgsql AS $$ BEGIN
-			WHILE NOT EXISTS (SELECT FROM gate) LOOP PERFORM pg_sleep(0.01); END LOOP; RETURN NULL; END $$;
+			LOOP BEGIN
+				WHILE NOT EXISTS (SELECT FROM gate) LOOP PERFORM pg_sleep(0.01); END LOOP; RETURN NULL;
+			EXCEPTION WHEN query_canceled THEN NULL; END; END LOOP; END $$;
 		CREATE CONSTRAINT TRIGGER wait AFTER INSERT OR UPDATE ON lastcall_actions INITIALLY DEFERRED
 			FOR EACH ROW WHEN (NEW.state = 'running' AND NEW.token = 1) EXECUTE FUNCTION wait()`)
 	for _, through := range []*replica[string, string]{watcher, r} { // claimed from the queue, and as it is submitted

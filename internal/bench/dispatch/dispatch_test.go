@@ -8,6 +8,7 @@ import (
 	"context"
 	"fmt"
 	"runtime"
+	"runtime/debug"
 	"strconv"
 	"sync/atomic"
 	"syscall"
@@ -141,7 +142,7 @@ func measure(b *testing.B, s scheduler, n int, spread time.Duration, blockEvery 
 		}
 	}
 	start()
-	runtime.GC()
+	debug.FreeOSMemory() // or the scavenger would spend the window on an earlier benchmark's heap
 
 	// The window begins just before a whole second, after at least one to warm up.
 	time.Sleep(time.Second + time.Until(phase(950*time.Millisecond).Next(time.Now())))

@@ -48,7 +48,7 @@ func TestMain(m *testing.M) {
 	switch os.Getenv("SERVER") {
 	case "lastcall":
 		runtime.Main(runtime.RouteFunc("/quick", 5*time.Second, quick), runtime.RouteFunc("/slow", 5*time.Second, slow))
-	case "nethttp":
+	case "nethttp", "nethttp+deadline":
 		mux := http.NewServeMux()
 		mux.HandleFunc("/quick", quick)
 		mux.HandleFunc("/slow", slow)
@@ -59,6 +59,14 @@ func TestMain(m *testing.M) {
 		}
 		fmt.Printf("{\"msg\":\"listening\",\"listener\":\"http\",\"addr\":%q}\nready\n", l.Addr())
 		srv := &http.Server{Handler: mux}
+		if os.Getenv("SERVER") == "nethttp+deadline" { // lastcall's limits, and the least that a deadline takes
+			srv.ReadHeaderTimeout, srv.ReadTimeout, srv.IdleTimeout = 10*time.Second, 30*time.Second, 11*time.Minute
+			srv.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				c, cancel := context.WithTimeout(r.Context(), 5*time.Second)
+				defer cancel()
+				mux.ServeHTTP(w, r.WithContext(c))
+			})
+		}
 		go func() { _ = srv.Serve(l) }()
 		<-c.Done()
 		stop()
@@ -157,23 +165,24 @@ func BenchmarkExitWith10000Connections(b *testing.B) {
 // wrk against each server in turn, nine times for two seconds.
 func BenchmarkThroughput(b *testing.B) {
 	wrk, rate := need.Program(b, "wrk"), regexp.MustCompile(`Requests/sec:\s+([\d.]+)`)
-	urls := []string{start(b, servers[0]).URL("/quick"), start(b, servers[1]).URL("/quick")}
-	var rates [2][]float64
-	var ratios []float64
-	for round := range 9 {
+	names, rates := []string{"lastcall", "nethttp", "nethttp+deadline"}, map[string][]float64{}
+	var urls []string
+	for _, name := range names {
+		urls = append(urls, start(b, name).URL("/quick"))
+	}
+	for range 9 {
 		for i, url := range urls {
 			out, err := exec.Command(wrk, "-t1", "-c64", "-d2s", url).Output()
 			if err != nil || strings.Contains(string(out), "Non-2xx") {
 				b.Fatal(err, string(out))
 			}
 			perSecond, _ := strconv.ParseFloat(string(rate.FindSubmatch(out)[1]), 64)
-			rates[i] = append(rates[i], perSecond)
+			rates[names[i]] = append(rates[names[i]], perSecond)
 		}
-		ratios = append(ratios, rates[0][round]/rates[1][round])
 	}
-	b.ReportMetric(median(rates[0]), "lastcall-req/s")
-	b.ReportMetric(median(rates[1]), "nethttp-req/s")
-	b.ReportMetric(median(ratios), "ratio")
+	for name, all := range rates {
+		b.ReportMetric(median(all), name+"-req/s")
+	}
 	b.ReportMetric(0, "ns/op")
 }
 
