@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -101,10 +100,7 @@ func readActions(c context.Context, db store.DB, service string, filter action.F
 	if list.Operations, err = l.List(c, filter); err != nil {
 		return list, err
 	}
-	s, err := store.ReadStatus(c, db, service)
-	list.anyActive = slices.ContainsFunc(s.Releases, func(r store.ReleaseStatus) bool {
-		return slices.ContainsFunc(r.Replicas, func(r store.ReplicaStatus) bool { return r.Role == "active" })
-	})
+	list.anyActive, err = store.AnyActive(c, db, service)
 	return list, err
 }
 

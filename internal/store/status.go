@@ -125,6 +125,12 @@ func ReadStatus(c context.Context, db DB, service string) (Status, error) {
 	return s, err
 }
 
+// AnyActive reports whether a service has a live replica that is active.
+func AnyActive(c context.Context, db DB, service string) (found bool, err error) {
+	err = db.Run(c, SQL(`SELECT EXISTS (SELECT 1 FROM lastcall_replicas WHERE service = $1 AND role = 'active' AND expires > {now})`, service).Into(&found))
+	return found, err
+}
+
 func (s *Status) scanReplica(row Row) error {
 	var release string
 	var r ReplicaStatus
