@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/lastcall/lastcall/internal/valid"
 	"github.com/lastcall/lastcall/internal/zone"
 )
 
@@ -43,13 +44,13 @@ func AtMostOnce() Option {
 
 // Timeout cancels a run after d, even a Finish one. Each retry gets d anew.
 func Timeout(d time.Duration) Option {
-	return func(o *options) error { o.timeout = d; return positive("Timeout", d) }
+	return func(o *options) error { o.timeout = d; return valid.Duration("Timeout", d) }
 }
 
 // Jitter starts each run up to d after its slot. The offset follows from the
 // task's name, so it is the same on every replica and after every restart.
 func Jitter(d time.Duration) Option {
-	return func(o *options) error { o.jitter = d; return positive("Jitter", d) }
+	return func(o *options) error { o.jitter = d; return valid.Duration("Jitter", d) }
 }
 
 // Retry tries a failed run up to n more times: after backoff, then twice as long
@@ -61,20 +62,11 @@ func Retry(n int, backoff time.Duration) Option {
 			return fmt.Errorf("option Retry: want at least 1 retry, not %d", n)
 		}
 		o.retries, o.backoff = n, backoff
-		return positive("Retry's backoff", backoff)
+		return valid.Duration("Retry's backoff", backoff)
 	}
 }
 
 // Zone reads a cron schedule in the named zone, such as "Europe/Berlin".
 func Zone(name string) Option {
 	return func(o *options) (err error) { o.zone, err = zone.Load(name); return err }
-}
-
-const longestOption = 10 * 365 * 24 * time.Hour
-
-func positive(what string, d time.Duration) error {
-	if d <= 0 || d > longestOption {
-		return fmt.Errorf("option %s: want more than zero and at most ten years, not %v", what, d)
-	}
-	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/lastcall/lastcall/ctx"
+	"github.com/lastcall/lastcall/internal/valid"
 	"github.com/lastcall/lastcall/shutdown"
 )
 
@@ -77,7 +78,7 @@ func (s *Scheduler) observed(c context.Context, e *execution, observers []ctx.Ob
 		return
 	}
 	e.attempt(c)
-	for wait := e.backoff; e.err != nil && e.details.Attempt <= e.retries; wait = min(2*wait, longestOption) {
+	for wait := e.backoff; e.err != nil && e.details.Attempt <= e.retries; wait = min(2*wait, valid.Longest) {
 		if e.outcome == ctx.Cancelled || s.now().add(wait) >= e.next {
 			return
 		}

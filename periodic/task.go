@@ -8,10 +8,9 @@ import (
 	"math"
 	"strings"
 	"time"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/lastcall/lastcall/ctx"
+	"github.com/lastcall/lastcall/internal/valid"
 	"github.com/lastcall/lastcall/shutdown"
 )
 
@@ -81,7 +80,7 @@ func newSpec(name string, s Schedule, fn func(context.Context) error, opts []Opt
 	switch {
 	case strings.TrimSpace(name) == "":
 		return spec{}, errors.New("the name is empty")
-	case len(name) > longestName || !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl):
+	case !valid.Line(name, longestName):
 		return spec{}, fmt.Errorf("want a name of one line and at most %d bytes", longestName)
 	case fn == nil:
 		return spec{}, errors.New("the function is nil")

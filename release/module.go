@@ -3,8 +3,6 @@ package release
 import (
 	"context"
 	"errors"
-	"fmt"
-	"runtime/debug"
 	"sync"
 	"time"
 
@@ -69,13 +67,10 @@ func (w *watcher) start(c context.Context) error {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		defer func() {
-			if v := recover(); v != nil {
-				w.sd.Fail("role source", &shutdown.Panic{Err: fmt.Errorf("%v", v), Stack: string(debug.Stack())})
-			}
-			w.report("", errors.New("it stopped watching"))
-		}()
-		w.source.Watch(watching, w.report)
+		defer w.report("", errors.New("it stopped watching"))
+		if err := shutdown.Recover(func() error { w.source.Watch(watching, w.report); return nil }); err != nil {
+			w.sd.Fail("role source", err)
+		}
 	}()
 	w.sd.CloseLast("role source", func(c context.Context) error {
 		w.close()

@@ -6,10 +6,9 @@ import (
 	"fmt"
 	"runtime/debug"
 	"strings"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/lastcall/lastcall/internal/env"
+	"github.com/lastcall/lastcall/internal/valid"
 )
 
 // Settings say who this process is, and where its role comes from.
@@ -71,7 +70,7 @@ func (s Settings) RoleFile() (string, bool) {
 }
 
 func parseName(s string) (string, error) {
-	if len(s) > longestName || !utf8.ValidString(s) || strings.ContainsFunc(s, unicode.IsControl) {
+	if !valid.Line(s, longestName) {
 		return "", fmt.Errorf("want one line of text, of at most %d bytes", longestName)
 	}
 	return s, nil

@@ -83,6 +83,22 @@ func (sd *Coordinator) Stage() Stage { return Stage(sd.stage.Load()) }
 // stays open if the start fails or is cancelled, so select on Stopping too.
 func (sd *Coordinator) Started() <-chan struct{} { return sd.started }
 
+// AwaitStart waits for Started or Stopping, and reports whether the service started.
+func (sd *Coordinator) AwaitStart() bool {
+	if sd.Stage() == Starting {
+		select {
+		case <-sd.started:
+		case <-sd.stopping:
+		}
+	}
+	select {
+	case <-sd.started:
+		return true
+	default:
+		return false
+	}
+}
+
 // AfterStart has fn called when the hooks have run and the sockets are open, just
 // before the service is ready; or at once, if that has happened. It must not block.
 func (sd *Coordinator) AfterStart(fn func()) {

@@ -66,14 +66,8 @@ func (sd *Coordinator) Go(parent context.Context, w *Work, fn func(context.Conte
 	}
 	go func() {
 		defer run.Done()
-		select {
-		case <-sd.started:
-		case <-sd.stopping:
-		}
-		select {
-		case <-sd.started:
+		if sd.AwaitStart() {
 			run.doOrFail(fn, func(error) bool { return run.c.Err() != nil })
-		default:
 		}
 	}()
 	return nil

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"time"
+
+	"github.com/lastcall/lastcall/internal/valid"
 )
 
 // An Option changes how a kind runs. A bad one fails the start.
@@ -20,7 +22,7 @@ var defaults = options{timeout: time.Hour, concurrency: 10, retries: 9, backoff:
 // Timeout cancels an attempt after d, which counts as a failure. The default is
 // an hour. An operation that is resumed gets d anew.
 func Timeout(d time.Duration) Option {
-	return func(o *options) error { o.timeout = d; return positive("Timeout", d) }
+	return func(o *options) error { o.timeout = d; return valid.Duration("Timeout", d) }
 }
 
 // Concurrency lets each replica run n operations of the kind at once. The default is 10.
@@ -44,21 +46,14 @@ func Retry(n int, backoff time.Duration) Option {
 		case n == 0:
 			return nil
 		}
-		return positive("Retry's backoff", backoff)
+		return valid.Duration("Retry's backoff", backoff)
 	}
 }
 
 // Retention removes an operation, and frees its key, d after it has finished.
 // The default is seven days.
 func Retention(d time.Duration) Option {
-	return func(o *options) error { o.retention = d; return positive("Retention", d) }
-}
-
-func positive(what string, d time.Duration) error {
-	if d <= 0 || d > 10*365*24*time.Hour {
-		return fmt.Errorf("option %s: want more than zero and at most ten years, not %v", what, d)
-	}
-	return nil
+	return func(o *options) error { o.retention = d; return valid.Duration("Retention", d) }
 }
 
 // wait is the backoff after an attempt. Up to a tenth is added, so that what

@@ -9,14 +9,13 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-	"unicode"
-	"unicode/utf8"
 
 	"go.uber.org/fx"
 	"go.uber.org/zap"
 
 	"github.com/lastcall/lastcall/ctx"
 	"github.com/lastcall/lastcall/internal/store"
+	"github.com/lastcall/lastcall/internal/valid"
 	"github.com/lastcall/lastcall/release"
 	"github.com/lastcall/lastcall/shutdown"
 )
@@ -112,7 +111,7 @@ func newKind(r *Runner, name string, opts []Option) (*kind, error) {
 	switch {
 	case r == nil:
 		return nil, errNoStore
-	case name == "" || name != strings.TrimSpace(name) || !oneLine(name, 200):
+	case name == "" || name != strings.TrimSpace(name) || !valid.Line(name, 200):
 		return nil, errors.New("want a name of one line and 1 to 200 bytes, without space around it")
 	case slices.ContainsFunc(r.kinds, func(k *kind) bool { return k.name == name }):
 		return nil, errors.New("the name is taken")
@@ -128,10 +127,6 @@ func newKind(r *Runner, name string, opts []Option) (*kind, error) {
 	}
 	r.kinds = append(r.kinds, k)
 	return k, nil
-}
-
-func oneLine(s string, limit int) bool {
-	return len(s) <= limit && utf8.ValidString(s) && !strings.ContainsFunc(s, unicode.IsControl)
 }
 
 // Observe has o told of every attempt that begins from now on. Its ctx.Run has

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/lastcall/lastcall/internal/store"
+	"github.com/lastcall/lastcall/internal/valid"
 )
 
 // A SubmitOption changes one submission.
@@ -67,7 +68,7 @@ func newSubmission(opts []SubmitOption) submission {
 }
 
 func (k *Kind[In, Out]) store(c context.Context, in In, s submission) (op Operation, err error) {
-	if s.input, err = encode("input", in); err == nil && !oneLine(s.key, 512) {
+	if s.input, err = encode("input", in); err == nil && !valid.Line(s.key, 512) {
 		err = refusal{fmt.Errorf("the idempotency key is %w: want one line of at most 512 bytes", ErrInvalid)}
 	}
 	// A key's first operation can be removed between the insert and the read.

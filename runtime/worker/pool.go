@@ -164,28 +164,13 @@ func (p *Pool[J]) serve(j *job[J]) {
 			go func() { p.serve(p.after()) }()
 		}
 	}()
-	for started := p.started(); j != nil; j = p.after() {
+	for started := p.sd.AwaitStart(); j != nil; j = p.after() {
 		if started {
 			handleOne(j.run, p.handle, j.value, p.failed)
 		} else {
 			p.sd.Incomplete(p.work.String() + " did not run: the service did not start")
 			j.run.Done()
 		}
-	}
-}
-
-func (p *Pool[J]) started() bool {
-	if p.sd.Stage() == shutdown.Starting {
-		select {
-		case <-p.sd.Started():
-		case <-p.sd.Stopping():
-		}
-	}
-	select {
-	case <-p.sd.Started():
-		return true
-	default:
-		return false
 	}
 }
 
