@@ -296,6 +296,7 @@ func TestReadyChecks(t *testing.T) {
 				t.Errorf("%s while %v: %+v after %v", path, state.Load(), res, time.Since(began))
 			}
 		}
+		svc.Advance(0) // the first check has seen "down"
 		probe("/ready", "failing: db")
 		for _, next := range []string{"up", "broken", "up", "slow"} {
 			state.Store(next)
