@@ -2,9 +2,8 @@ package periodic
 
 import (
 	"context"
+	"sync"
 	"time"
-
-	"go.uber.org/zap"
 
 	"github.com/lastcall/lastcall/internal/store"
 	"github.com/lastcall/lastcall/shutdown"
@@ -21,58 +20,94 @@ type fleet struct {
 	replica *store.Replica
 	kick    chan struct{}
 
-	waiting queue // by when each task next needs the store
-	views   map[*task]*view
-	paused  map[*task]bool       // as of the last poll
-	running map[string]int64     // tokens, by task
-	ends    map[string]store.End // until the store shows the claim as freed
+	waiting  queue // by when each task next needs the store
+	views    map[*task]*view
+	paused   map[string]bool   // by name, as of the last poll
+	running  map[string]int64  // tokens, by task
+	ends     map[string]ending // until the store shows the claim as freed
+	removing map[string]bool   // until the store shows the task as removed
 
-	since   store.Time // a RunAtStart run counts if this release began it after this
-	poll    bool       // the next round also reads whatever needs attention
-	burst   int        // rounds in a row that left the ends out
-	closing bool
+	removals, promotions chan struct{} // each calls for a sweep
+
+	since      store.Time   // a RunAtStart run counts if this release began it after this
+	poll       bool         // the next round also reads whatever needs attention
+	unanswered *store.Lease // the last under which a claim got no answer, and so may yet be granted
+	controls   int          // how many pauses and resumes have been made here
+	burst      int          // rounds in a row that left the ends out
+	closing    bool
+	refused    int // ends that came too late for the store, during the shutdown
+}
+
+// ending is an end on its way to the store.
+type ending struct {
+	store.End
+	lease *store.Lease // that of the run; nil if it was another replica's
+}
+
+// round is a store.Round, with what is needed to act on its answer.
+type round struct {
+	store.Round
+	lease    *store.Lease
+	asked    []*task // those that it took from the queue
+	controls int
 }
 
 const (
 	roundSize  = 500 // ends, and due tasks, in one round
 	busyPace   = 10 * time.Millisecond
 	firstRetry = 10 * time.Millisecond
-	lastRetry  = 250 * time.Millisecond
 )
 
 func newFleet(s *Scheduler, r *store.Replica) *fleet {
 	return &fleet{
 		Scheduler: s, replica: r, kick: make(chan struct{}, 1),
-		views: map[*task]*view{}, paused: map[*task]bool{}, running: map[string]int64{}, ends: map[string]store.End{},
+		views: map[*task]*view{}, paused: map[string]bool{}, running: map[string]int64{}, ends: map[string]ending{},
+		removing: map[string]bool{}, removals: make(chan struct{}, 1), promotions: make(chan struct{}, 1),
 	}
 }
 
 // open starts the rounds. They outlast the runs, whose ends they have to record.
 func (f *fleet) open() {
 	c, cancel := context.WithCancel(context.Background())
-	done := make(chan struct{})
+	sweeping, stopSweeping := context.WithCancel(c)
 	changes := f.replica.Subscribe(store.TasksTopic)
 	f.poll = true
-	go func() {
-		defer close(done)
-		f.loop(c, changes)
-	}()
+	var loops sync.WaitGroup
+	loops.Go(func() { f.loop(c, changes) })
+	loops.Go(func() { f.sweep(sweeping) })
 	f.sd.CloseLast("claims", func(c context.Context) error {
+		stopSweeping()
 		f.mu.Lock()
 		f.closing = true
 		f.mu.Unlock()
 		f.nudge()
-		c, stop := store.Parting(c)
+		c, stop := f.replica.Parting(c)
 		defer stop()
 		context.AfterFunc(c, cancel)
-		<-done
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		if len(f.ends) > 0 {
-			f.sd.Log().Warn("the store did not take the end of some runs, so they count as lost", zap.Int("runs", len(f.ends)))
-		}
-		return nil
+		loops.Wait()
+		return f.part(c)
 	})
+}
+
+// part tells the store that the runs which are left behind did not crash the
+// process, and returns an error if the ends of others are not recorded.
+func (f *fleet) part(c context.Context) error {
+	var left store.Round
+	f.mu.Lock()
+	for name, token := range f.running {
+		left.Excuse = append(left.Excuse, store.End{Key: f.key(name), Token: token})
+	}
+	unrecorded := f.refused
+	for _, end := range f.ends {
+		if end.lease != nil {
+			unrecorded++
+		}
+	}
+	f.mu.Unlock()
+	if len(left.Excuse) > 0 {
+		_, _ = f.replica.Exchange(c, left) // the report names them either way
+	}
+	return store.Unrecorded(unrecorded)
 }
 
 func (f *fleet) loop(c context.Context, changes <-chan struct{}) {
@@ -80,8 +115,8 @@ func (f *fleet) loop(c context.Context, changes <-chan struct{}) {
 	for changed := false; c.Err() == nil; {
 		lease := f.replica.Lease()
 		f.mu.Lock()
-		f.poll = f.poll || changed && len(f.views) > 0 && !f.closing
-		round, asked := f.plan(lease)
+		f.poll = (f.poll || changed && len(f.tasks) > 0) && !f.closing
+		round := f.plan(lease)
 		idle, closing := len(round.Look) == 0 && !round.Poll, f.closing
 		wait := f.untilDue(lease)
 		f.mu.Unlock()
@@ -91,13 +126,13 @@ func (f *fleet) loop(c context.Context, changes <-chan struct{}) {
 		}
 		if !idle {
 			began := time.Now()
-			answer, err := f.replica.Exchange(c, round)
+			answer, err := f.replica.Exchange(c, round.Round)
 			if c.Err() == nil {
 				outage.Note(f.sd.Log(), "claim tasks", err)
 			}
-			switch stuck := f.settle(lease, round, asked, answer, err); {
+			switch stuck := f.settle(round, answer, err); {
 			case err != nil, stuck && lease == nil:
-				wait = lastRetry
+				wait = store.RetryEvery
 			case stuck:
 				wait = firstRetry
 			default: // a busy replica lets work pile up for a moment, and so makes fewer rounds
@@ -131,17 +166,12 @@ func (f *fleet) wait(c context.Context, d time.Duration, changes <-chan struct{}
 	}
 }
 
-func (f *fleet) nudge() {
-	select {
-	case f.kick <- struct{}{}:
-	default:
-	}
-}
+func (f *fleet) nudge() { store.Signal(f.kick) }
 
 func (f *fleet) storeNow() instant { return fromStore(f.replica.Now()) }
 
 func (f *fleet) mayClaim(lease *store.Lease) bool {
-	return lease != nil && f.active && f.sd.Stage() < shutdown.Notice
+	return lease != nil && f.active && f.sd.Stage() < shutdown.Notice && f.replica.MayStart(0)
 }
 
 func (f *fleet) untilDue(lease *store.Lease) time.Duration {
@@ -151,102 +181,125 @@ func (f *fleet) untilDue(lease *store.Lease) time.Duration {
 	return min(f.waiting.first().sub(f.storeNow()), longestSleep)
 }
 
-// plan makes the next round, and returns the tasks that it took from the queue.
-func (f *fleet) plan(lease *store.Lease) (round store.Round, asked []*task) {
+func (f *fleet) plan(lease *store.Lease) round {
+	r := round{lease: lease, controls: f.controls}
 	if lease != nil {
-		round.Lease, round.Poll, f.poll = lease.ID, f.poll, false
+		r.Lease, r.Poll, r.Held, f.poll = lease.ID, f.poll, f.unanswered == lease, false
 	}
 	if f.mayClaim(lease) {
-		asked = f.takeDue(&round)
+		f.takeDue(&r)
 	}
 	// In a burst of claims, ends wait a round or two so as not to make them late.
-	if f.burst++; len(round.Claims) > roundSize/5 && f.burst <= 2 {
-		return round, asked
+	if f.burst++; len(r.Claims) > roundSize/5 && f.burst <= 2 && len(f.ends) < 4*roundSize {
+		return r
 	}
 	f.burst = 0
 	for _, end := range f.ends {
-		if len(round.Ends) == roundSize {
+		if len(r.Ends) == roundSize {
 			break
 		}
-		round.Ends, round.Look = append(round.Ends, end), append(round.Look, end.Key)
+		r.Ends, r.Look = append(r.Ends, end.End), append(r.Look, end.Key)
+		if end.lease != nil && !end.lease.Valid() {
+			r.Excuse = append(r.Excuse, end.End)
+		}
 	}
-	return round, asked
+	for name := range f.removing {
+		if len(r.Remove) == roundSize {
+			break
+		}
+		r.Remove, r.Look = append(r.Remove, f.key(name)), append(r.Look, f.key(name))
+	}
+	return r
 }
 
-func (f *fleet) takeDue(round *store.Round) (asked []*task) {
-	for now := f.storeNow(); f.waiting.first() <= now && len(asked) < roundSize; {
+func (f *fleet) takeDue(r *round) {
+	suspect := false // one is asked for
+	for now := f.storeNow(); f.waiting.first() <= now && len(r.asked) < roundSize; {
 		t := f.waiting.head()
-		if t.run != nil {
+		v, key := f.views[t], f.key(t.work.Name())
+		switch {
+		case t.run != nil:
 			f.overrun(t, now)
 			continue
+		case f.removing[key.Name]: // its predecessor goes first
+			f.waiting.set(t, now.add(firstRetry))
+			continue
+		case v.Crashes.Count >= store.SuspectAt && v.Holder == "":
+			if suspect || !f.replica.MayStart(v.Crashes.Count) {
+				f.waiting.set(t, now.add(lookAgain))
+				continue
+			}
+			suspect = true
 		}
 		f.waiting.set(t, never)
-		v, key := f.views[t], f.key(t.work.Name())
-		asked, round.Look = append(asked, t), append(round.Look, key)
+		r.asked, r.Look = append(r.asked, t), append(r.Look, key)
 		if !v.registered {
-			round.Register = append(round.Register, f.registration(t, now))
+			r.Register = append(r.Register, f.registration(t, now))
 		} else if slot, at := f.due(t, now); v.Holder == "" && at <= now {
-			round.Claims = append(round.Claims, store.Claim{
-				Key: key, Token: v.Token, Mark: v.Mark, Slot: slot.store(), At: at.store(), Once: t.once,
+			r.Claims = append(r.Claims, store.Claim{
+				Key: key, Token: v.Token, Mark: v.Mark, Slot: slot.store(), At: at.store(), Once: t.once, Alone: v.Crashes.Count >= store.AloneAt,
 			})
 		}
 	}
-	return asked
 }
 
-// settle acts on a round's answer, and reports whether an end was passed over.
-func (f *fleet) settle(lease *store.Lease, round store.Round, asked []*task, answer store.Answer, err error) (stuck bool) {
+// settle acts on a round's answer, and reports whether an end or a removal was passed over.
+func (f *fleet) settle(r round, answer store.Answer, err error) (stuck bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	now := f.storeNow()
 	if err != nil {
-		f.poll = f.poll || round.Poll || len(round.Claims) > 0 // they may have been granted
-		for _, t := range asked {
+		if f.poll = f.poll || r.Poll; len(r.Claims) > 0 {
+			f.poll, f.unanswered = true, r.lease
+		}
+		for _, t := range r.asked {
 			f.requeue(t, now)
 		}
 		return false
 	}
 	f.since = max(f.since, answer.UpSince)
-
-	// What is not read back was deleted, or else was resumed.
-	unread := make(map[string]bool, len(round.Look))
-	for _, key := range round.Look {
-		unread[key.Name] = true
-	}
-	for _, r := range round.Register {
-		if v := f.views[f.tasks[r.Name]]; v != nil {
+	for _, registration := range r.Register {
+		if v := f.views[f.tasks[registration.Name]]; v != nil && !f.removing[registration.Name] {
 			v.announced = true
 		}
 	}
-	var resumed map[*task]bool
-	if round.Poll {
-		resumed, f.paused = f.paused, map[*task]bool{}
+
+	rows := make(map[string]*store.Task, len(answer.Tasks))
+	for i, row := range answer.Tasks {
+		rows[row.Name] = &answer.Tasks[i]
 	}
-	for _, row := range answer.Tasks {
-		delete(unread, row.Name)
-		delete(resumed, f.tasks[row.Name])
-		f.learn(row, lease, now)
-	}
-	for name := range unread {
-		delete(f.ends, name)
-		if v := f.views[f.tasks[name]]; v != nil {
-			v.Task, v.announced, v.registered = store.Task{}, false, false
+	for _, key := range r.Remove {
+		if row := rows[key.Name]; row != nil && !row.Removed() {
+			stuck = true
+		} else {
+			delete(f.removing, key.Name)
+			store.Signal(f.removals)
 		}
 	}
-	for t := range resumed {
-		if v := f.views[t]; v != nil {
-			v.Paused, t.paused = false, false
-			f.requeue(t, now)
+	for i, row := range answer.Tasks {
+		if rows[row.Name] == &answer.Tasks[i] { // its later reading stands
+			f.learn(row, r.lease, now)
 		}
 	}
-	for _, t := range asked {
+	for _, key := range r.Look {
+		if rows[key.Name] == nil { // it was deleted
+			delete(f.ends, key.Name)
+			if v := f.views[f.tasks[key.Name]]; v != nil {
+				v.unregister(r.lease)
+			}
+		}
+	}
+	if r.Poll && r.controls == f.controls { // otherwise it may be from before the control, and another is due
+		f.followPauses(rows)
+	}
+	for _, t := range r.asked {
 		if v := f.views[t]; v != nil {
 			v.tries = min(v.tries+1, 8)
 			f.requeue(t, now)
 		}
 	}
-	for _, end := range round.Ends {
-		stuck = stuck || f.ends[end.Name] == end
+	for _, end := range r.Ends {
+		stuck = stuck || f.ends[end.Name].End == end
 	}
 	return stuck
 }

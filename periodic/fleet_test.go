@@ -3,7 +3,6 @@ package periodic_test
 import (
 	"context"
 	"errors"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -215,10 +214,6 @@ func storeChecksTheRelease(s *shop) {
 	if granted(store.At(time.Now().Add(time.Hour))) || !granted(0) {
 		s.Fatal("the store's clock did not decide")
 	}
-	// The scheduler never asked for that claim, as if its answer had been lost.
-	storetest.Eventually(s, "it is handed back", func() bool {
-		return slices.ContainsFunc(s.status().Tasks, func(t store.TaskStatus) bool { return t.Name == key.Name && t.Pending })
-	})
 }
 
 func overrunKeepsItsLease(s *shop) {

@@ -1,15 +1,10 @@
 package periodic
 
 import (
-	"context"
-	"errors"
 	"time"
-
-	"go.uber.org/zap"
 
 	"github.com/lastcall/lastcall/ctx"
 	"github.com/lastcall/lastcall/internal/store"
-	"github.com/lastcall/lastcall/shutdown"
 )
 
 // view is a task's row as this replica last saw it.
@@ -20,7 +15,17 @@ type view struct {
 	registered bool  // and has read it back
 	atStart    bool  // its RunAtStart run is still to be seen
 	theirs     bool  // another replica was seen to take its last slot
+	carryOn    bool  // its row was removed by another, but the task is not new here
 	tries      uint8 // rounds since the row last changed
+
+	seenUnder *store.Lease
+}
+
+// unregister has the task registered again, since its row is removed or gone.
+// After a lost lease, what was seen of it is too old to carry on from.
+func (v *view) unregister(lease *store.Lease) {
+	v.carryOn = (v.carryOn || v.registered) && v.seenUnder == lease
+	v.announced, v.registered = false, false
 }
 
 const (
@@ -41,15 +46,13 @@ func (f *fleet) arm(t *task) {
 	f.nudge()
 }
 
-func (f *fleet) forget(t *task) {
-	f.waiting.set(t, never)
-	delete(f.views, t)
-	delete(f.paused, t)
-}
-
 func (f *fleet) registration(t *task, now instant) store.Registration {
 	_, delayed := t.delay()
-	r := store.Registration{Key: f.key(t.work.Name()), Schedule: f.views[t].schedule, Next: now.store(), Delay: delayed}
+	v := f.views[t]
+	r := store.Registration{Key: f.key(t.work.Name()), Schedule: v.schedule, Next: now.store(), Delay: delayed}
+	if v.carryOn {
+		r.Mark, r.Slot, r.Token = v.Mark, v.Slot, v.Token
+	}
 	if !delayed {
 		_, at := f.following(t, now, 0)
 		r.Next = at.store()
@@ -81,7 +84,7 @@ func (f *fleet) due(t *task, now instant) (slot, at instant) {
 		return last, 0
 	case v.Triggered, v.atStart:
 		return max(now, last.add(time.Microsecond)), 0
-	case delayed && v.Token == 0:
+	case delayed && v.Slot == 0:
 		return mark, mark.add(t.jitter)
 	}
 	return f.following(t, mark, last)
@@ -133,11 +136,7 @@ func (f *fleet) overrun(t *task, now instant) {
 
 // learn takes in a row that the store has shown.
 func (f *fleet) learn(row store.Task, lease *store.Lease, now instant) {
-	end, ending := f.ends[row.Name]
-	if ending && (row.Token != end.Token || row.Holder == "" || row.Orphaned && end.Outcome != store.Lost) {
-		delete(f.ends, row.Name)
-		ending = false
-	}
+	ending := f.stillEnding(row)
 	t := f.tasks[row.Name]
 	v := f.views[t]
 	if v != nil {
@@ -145,91 +144,29 @@ func (f *fleet) learn(row store.Task, lease *store.Lease, now instant) {
 			v.theirs = v.theirs || v.registered && v.Token != row.Token
 			v.Task, v.tries = row, 0
 		}
-		v.registered = v.registered || v.announced && row.Schedule == v.schedule
-		if row.Paused || v.registered && row.Release == f.replica.Release && row.Started >= f.since {
+		v.seenUnder = lease
+		if row.Schedule == v.schedule {
+			v.registered = v.registered || v.announced
+		} else if row.Removed() {
+			v.unregister(lease)
+		}
+		if v.registered && (row.Paused || row.Slot != 0 && row.Release == f.replica.Release && row.Started >= f.since) {
 			v.atStart = false
 		}
-		if t.paused = row.Paused; t.paused {
-			f.paused[t] = true
+		if t.paused = row.Paused && !f.removing[row.Name]; t.paused {
+			f.paused[row.Name] = true
 		}
 	}
 
 	switch {
 	case ending:
 	case row.Orphaned && f.mayClaim(lease):
-		lost := store.End{Key: f.key(row.Name), Token: row.Token, Outcome: store.Lost, Again: row.Owed}
-		if v != nil {
-			_, next := f.following(t, fromStore(row.Mark), fromStore(row.Slot))
-			lost.Next = next.store()
-		}
-		f.ends[row.Name] = lost
-		f.sd.Log().Info("a run was lost with its replica", zap.String("task", row.Name),
-			zap.String("holder", row.Holder), zap.Bool("runs_again", row.Owed))
+		f.adopt(t, row)
 	case lease == nil || row.Holder != lease.ID || f.running[row.Name] == row.Token:
 	case v == nil || !f.launch(t, lease, now): // granted, but it cannot start here
-		f.ends[row.Name] = store.End{Key: f.key(row.Name), Token: row.Token, Outcome: string(ctx.Cancelled), Again: true}
+		f.queueEnd(store.End{Key: f.key(row.Name), Token: row.Token, Outcome: string(ctx.Cancelled), Again: true}, lease)
 	}
 	f.requeue(t, now)
-}
-
-// launch starts the run of a claim that was granted.
-func (f *fleet) launch(t *task, lease *store.Lease, now instant) bool {
-	if t.run != nil || !f.mayRun(t) || !lease.Valid() {
-		return false
-	}
-	v, here := f.views[t], f.now()
-	_, next := f.following(t, now, 0)
-	e, err := f.begin(lease.Context(), t, fromStore(v.Slot), next, here)
-	if err != nil {
-		return false
-	}
-	if e.next != never {
-		e.next = here.add(e.next.sub(now))
-	}
-	e.details.Token, v.atStart, v.theirs = v.Token, false, false
-	f.running[v.Name] = v.Token
-	f.replica.Hold(1)
-	go f.execute(&e)
-	return true
-}
-
-// ended queues the end of a claimed run for the store.
-func (f *fleet) ended(e *execution) {
-	t, now := e.task, f.storeNow()
-	end := store.End{Key: f.key(e.details.Name), Token: e.details.Token, Outcome: string(e.outcome)}
-	if e.err != nil {
-		end.Error = store.Text(errorText(e.err))
-	}
-	if e.outcome == ctx.Cancelled || e.cut {
-		end.Outcome, end.Again = string(ctx.Cancelled), !e.once
-	}
-	if e.finish && e.outcome == ctx.Cancelled && errors.Is(context.Cause(e.run.Context()), ctx.ErrLeaseLost) {
-		f.sd.Incomplete(e.work.String() + " was cut short by the loss of its lease")
-	}
-	if _, delayed := e.delay(); !delayed { // a delay is safer counted by the store
-		end.At = now.store()
-	}
-	if v := f.views[t]; v != nil {
-		_, next := f.following(t, now, instantOf(e.details.Slot))
-		end.Next = next.store()
-		if end.At != 0 {
-			end.At = max(end.At, v.Started)
-		}
-	}
-	if end.Token >= f.ends[end.Name].Token {
-		f.ends[end.Name] = end
-	}
-	delete(f.running, end.Name)
-	f.replica.Hold(-1)
-	f.nudge()
-}
-
-// errorText survives an Error method that panics, as on a nil pointer.
-func errorText(err error) (text string) {
-	if p := shutdown.Recover(func() error { text = err.Error(); return nil }); p != nil {
-		return p.Error()
-	}
-	return text
 }
 
 // next returns when t is expected to run, on any replica.
@@ -244,52 +181,4 @@ func (f *fleet) next(t *task) instant {
 	}
 	_, at := f.due(t, now)
 	return max(at, now)
-}
-
-func (f *fleet) pause(c context.Context, t *task, name string) error {
-	return f.setPaused(t, true, f.replica.Pause(c, name))
-}
-
-func (f *fleet) resume(c context.Context, t *task, name string) error {
-	f.mu.Lock()
-	_, next := f.following(t, f.storeNow(), 0)
-	_, delayed := t.delay()
-	f.mu.Unlock()
-	return f.setPaused(t, false, f.replica.Resume(c, name, next.store(), !delayed))
-}
-
-// setPaused shows a change in Tasks at once, ahead of the poll that confirms it.
-func (f *fleet) setPaused(t *task, paused bool, err error) error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if err == nil {
-		t.paused, f.paused[t] = paused, true
-	}
-	return err
-}
-
-func (f *fleet) trigger(c context.Context, t *task, name string) error {
-	if f.sd.Stage() >= shutdown.Notice {
-		return ctx.ErrShutdown
-	}
-	var register []store.Registration
-	f.mu.Lock()
-	if v := f.views[t]; v != nil && !v.registered && f.mayRun(t) && f.storeNow() > 0 {
-		register = append(register, f.registration(t, f.storeNow())) // it was only just added
-	}
-	f.mu.Unlock()
-	if register != nil {
-		if _, err := f.replica.Exchange(c, store.Round{Register: register}); err != nil {
-			return err
-		}
-	}
-	switch known, running, err := f.replica.Trigger(c, name); {
-	case err != nil:
-		return err
-	case running:
-		return ErrRunning
-	case !known:
-		return ErrInactive
-	}
-	return nil
 }

@@ -31,14 +31,14 @@ func TestClaimsOverABadNetwork(t *testing.T) {
 		})
 	}
 	storetest.Suite{
-		"a hung renewal cancels the run in time": through(hungRenewal),
-		"a claim whose answer is lost is run":    through(lostAnswer),
-		"an end that fails is written again":     through(failedEnd),
-		"a hung store does not spoil a stop":     through(hungAtStop),
-		"a lease lost in a shutdown cancels too": through(lostWhileStopping),
-		"a stuck hook does not prolong a run":    through(lostBehindAStuckHook),
-		"the store's clock jumps":                onShop(storeClockJumps),
-		"the store may come up later":            through(lateStore),
+		"a hung renewal cancels the run in time":  through(hungRenewal),
+		"a claim whose answer is lost is run":     through(lostAnswer),
+		"an end that fails is written again":      through(failedEnd),
+		"an end that is not recorded is reported": through(hungAtStop),
+		"a lease lost in a shutdown cancels too":  through(lostWhileStopping),
+		"a stuck hook does not prolong a run":     through(lostBehindAStuckHook),
+		"the store's clock jumps":                 onShop(storeClockJumps),
+		"the store may come up later":             through(lateStore),
 	}.On(t, func(t *testing.T) storetest.Place {
 		return storetest.Place{Address: server.Database(t), Server: server}
 	})
@@ -176,7 +176,7 @@ func hungAtStop(s *shop, proxy *pgtest.Proxy) {
 	a := s.start("v1", s.job(once, firstBlocks))
 	s.await(1)
 	proxy.Hang()
-	if report := a.Stop(); report.ExitCode != 0 || len(a.Log("the store did not take the end of some runs, so they count as lost")) != 1 {
+	if report := a.Stop(); report.ExitCode != 1 || !strings.Contains(report.String(), "not recorded") {
 		s.Fatalf("%+v", report)
 	}
 }

@@ -7,7 +7,7 @@ import (
 )
 
 // Module provides *Scheduler. The runtime includes it.
-var Module = fx.Provide(fx.Annotate(newScheduler, fx.ParamTags("", "", "", `optional:"true"`)))
+var Module = fx.Provide(fx.Annotate(newScheduler, fx.ParamTags("", "", "", `optional:"true"`, "")))
 
 // Task runs a method of T, which fx injects. See [Scheduler.Add].
 func Task[T any](name string, s Schedule, method func(T, context.Context) error, opts ...Option) fx.Option {

@@ -16,6 +16,7 @@ type execution struct {
 	spec
 	task      *task
 	run       *shutdown.Run
+	claim     *claim // nil unless the run went through a store
 	details   ctx.Run
 	observers []ctx.Observer
 	demoted   <-chan struct{}
@@ -56,11 +57,20 @@ func (s *Scheduler) begin(parent context.Context, t *task, slot, next, now insta
 func (s *Scheduler) execute(e *execution) (ended instant) {
 	e.outcome, e.err = ctx.Failed, errExited
 	defer func() {
+		if e.claim != nil {
+			e.claim.hold.Done()
+		}
 		ended = s.now()
 		s.end(e, ended)
 		e.run.Release()
 	}()
 	if panicked := e.run.Do(func(c context.Context) error {
+		if e.claim != nil {
+			if err := s.fleet.admit(c, e); err != nil {
+				e.outcome, e.err = ctx.Cancelled, err
+				return nil
+			}
+		}
 		c = ctx.WithRun(c, s.log, e.details)
 		s.observed(c, e, e.observers)
 		return nil
@@ -128,7 +138,7 @@ func (s *Scheduler) end(e *execution, now instant) {
 		t.failures++
 		held, wanted = t.troubled().failed(e.err, now)
 	}
-	if e.details.Token != 0 {
+	if e.claim != nil {
 		s.fleet.ended(e)
 	}
 	switch d, delayed := t.delay(); {

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"go.uber.org/fx"
 	"go.uber.org/zap"
 
 	"github.com/lastcall/lastcall/ctx"
@@ -39,10 +40,11 @@ type Scheduler struct {
 	dispatcher
 }
 
-func newScheduler(sd *shutdown.Coordinator, log *zap.Logger, state *release.State, replica *store.Replica) *Scheduler {
+func newScheduler(sd *shutdown.Coordinator, log *zap.Logger, state *release.State, replica *store.Replica, lc fx.Lifecycle) *Scheduler {
 	s := &Scheduler{sd: sd, log: log.WithOptions(sd.OnFatal()), tasks: map[string]*task{}, dispatcher: dispatcher{wall: time.Now, alarm: never}}
 	if replica != nil {
 		s.fleet = newFleet(s, replica)
+		lc.Append(fx.StartHook(s.fleet.readPauses))
 	}
 	state.Follow(s.become)
 	sd.AfterStart(s.start)
@@ -69,19 +71,22 @@ func (s *Scheduler) Add(name string, schedule Schedule, run func(context.Context
 		return fmt.Errorf("task %q: the name is taken", name)
 	}
 	// A removed task that is still running keeps its entry, so that its successor cannot overlap it.
-	t.spec, t.removed, t.paused = spec, false, false
+	t.spec, t.removed, t.paused = spec, false, s.fleet != nil && s.fleet.paused[name]
 	s.arm(t, s.now(), t.atStart)
 	return nil
 }
 
-// Remove ends a task's schedule and frees its name. A run in progress goes on.
+// Remove ends a task's schedule and frees its name. A run in progress goes on. A
+// task that is added under the name later is a new one: it has missed nothing,
+// and is not paused.
 func (s *Scheduler) Remove(name string) error {
 	return s.with(name, func(t *task) error {
 		t.removed = true
-		if s.claimed(t) {
-			s.fleet.forget(t)
-		} else {
+		if !s.claimed(t) {
 			s.queue.set(t, never)
+		}
+		if s.fleet != nil {
+			s.fleet.remove(t)
 		}
 		if t.run == nil {
 			delete(s.tasks, name)
@@ -93,42 +98,43 @@ func (s *Scheduler) Remove(name string) error {
 // Pause holds back a task's slots until Resume. A run in progress goes on. With a
 // store, the pause holds for the whole fleet and outlives restarts.
 func (s *Scheduler) Pause(c context.Context, name string) error {
-	return s.control(c, name, (*fleet).pause, func(t *task) error {
-		t.paused = true
-		s.queue.set(t, never)
-		return nil
-	})
+	return s.control(c, name, (*fleet).pause, func(t *task) error { s.setPaused(t, true); return nil })
 }
 
 // Resume undoes Pause. The slots in between are not made up.
 func (s *Scheduler) Resume(c context.Context, name string) error {
-	return s.control(c, name, (*fleet).resume, func(t *task) error {
-		if t.paused {
-			t.paused = false
-			s.arm(t, s.now(), false)
-		}
-		return nil
-	})
+	return s.control(c, name, (*fleet).resume, func(t *task) error { s.setPaused(t, false); return nil })
+}
+
+// setPaused pauses or resumes a task that takes no claim.
+func (s *Scheduler) setPaused(t *task, paused bool) {
+	if t.paused != paused {
+		t.paused = paused
+		s.arm(t, s.now(), false)
+	}
 }
 
 // Trigger starts a run now, even of a paused task, and does not wait for it.
 // With a store, the run goes to one replica of the active release.
 func (s *Scheduler) Trigger(c context.Context, name string) error {
-	return s.control(c, name, (*fleet).trigger, func(t *task) error {
-		switch {
-		case t.run != nil:
-			return ErrRunning
-		case !s.mayRun(t):
-			return ErrInactive
-		}
-		now := s.now()
-		e, err := s.begin(context.Background(), t, now, s.queue.due(t), now)
-		if err == nil {
-			e.rare = true
-			go s.execute(&e)
-		}
-		return err
-	})
+	return s.control(c, name, (*fleet).trigger, s.startNow)
+}
+
+// startNow triggers a task that takes no claim.
+func (s *Scheduler) startNow(t *task) error {
+	switch {
+	case t.run != nil:
+		return ErrRunning
+	case !s.mayRun(t):
+		return ErrInactive
+	}
+	now := s.now()
+	e, err := s.begin(context.Background(), t, now, s.queue.due(t), now)
+	if err == nil {
+		e.rare = true
+		go s.execute(&e)
+	}
+	return err
 }
 
 // Observe has o told of every run that begins from now on.
@@ -151,20 +157,16 @@ func (s *Scheduler) with(name string, fn func(*task) error) error {
 	return nil
 }
 
-// control is with, unless the task is claimed: then shared is called, outside the lock.
+// control is with(name, local), unless there is a store: then shared is called, outside the lock.
 func (s *Scheduler) control(c context.Context, name string, shared func(*fleet, context.Context, *task, string) error, local func(*task) error) error {
-	var claimed *task
-	err := s.with(name, func(t *task) error {
-		if s.claimed(t) {
-			claimed = t
-			return nil
-		}
-		return local(t)
-	})
-	if claimed == nil {
+	if s.fleet == nil {
+		return s.with(name, local)
+	}
+	var found *task
+	if err := s.with(name, func(t *task) error { found = t; return nil }); err != nil {
 		return err
 	}
-	if err := shared(s.fleet, c, claimed, name); err != nil {
+	if err := shared(s.fleet, c, found, name); err != nil {
 		return fmt.Errorf("task %q: %w", name, err)
 	}
 	return nil
@@ -198,6 +200,9 @@ func (s *Scheduler) become(role release.Role) {
 	}
 	if s.active = !s.active; s.active {
 		s.demoted = make(chan struct{})
+		if s.fleet != nil {
+			store.Signal(s.fleet.promotions)
+		}
 	} else {
 		close(s.demoted)
 		if s.fleet != nil {

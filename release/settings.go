@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"runtime/debug"
 	"strings"
+	"time"
 
 	"github.com/lastcall/lastcall/internal/env"
 	"github.com/lastcall/lastcall/internal/valid"
@@ -21,16 +22,21 @@ type Settings struct {
 	// Role is LASTCALL_ROLE: "active", "standby" or "file:PATH". Left empty, the
 	// app's [Source] decides, and without one the process is active.
 	Role string
+	// Lease is LASTCALL_LEASE: how long a replica that cannot renew its lease in
+	// the store keeps its work, and so how long a crash holds that work up.
+	Lease time.Duration
 }
 
 const (
 	filePrefix  = "file:"
 	longestName = 253 // as for a Kubernetes object
+
+	shortestLease, longestLease = 2 * time.Second, time.Hour
 )
 
 // DefaultSettings name the release after the build's revision, else "dev".
 func DefaultSettings() Settings {
-	s := Settings{Release: "dev"}
+	s := Settings{Release: "dev", Lease: 6 * time.Second}
 	if info, ok := debug.ReadBuildInfo(); ok {
 		for _, b := range info.Settings {
 			if b.Key == "vcs.revision" {
@@ -50,7 +56,10 @@ func (s *Settings) Load(getenv func(string) string) error {
 		*into = strings.TrimSpace(*into)
 		return env.Read(get, name, into, parse)
 	}
+	s.Lease = cmp.Or(s.Lease, DefaultSettings().Lease)
+	lease := func(name string) string { return cmp.Or(strings.TrimSpace(getenv(name)), s.Lease.String()) }
 	err := errors.Join(
+		env.Read(lease, "LASTCALL_LEASE", &s.Lease, parseLease),
 		read("LASTCALL_SERVICE", &s.Service, parseName),
 		read("LASTCALL_RELEASE", &s.Release, parseName),
 		read("LASTCALL_ROLE", &s.Role, parseRoleSetting),
@@ -74,6 +83,14 @@ func parseName(s string) (string, error) {
 		return "", fmt.Errorf("want one line of text, of at most %d bytes", longestName)
 	}
 	return s, nil
+}
+
+func parseLease(s string) (time.Duration, error) {
+	d, err := env.Duration(s)
+	if err == nil && (d < shortestLease || d > longestLease) {
+		err = errors.New("want 2s to 1h")
+	}
+	return d, err
 }
 
 func parseRoleSetting(s string) (string, error) {

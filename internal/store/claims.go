@@ -15,9 +15,6 @@ const Lost = "lost"
 // History is how many runs of each task are kept.
 const History = 20
 
-// Timeout bounds a transaction other than a renewal.
-const Timeout = 5 * time.Second
-
 // Task is what decides when a task can next be claimed.
 type Task struct {
 	Name, Schedule string
@@ -31,7 +28,10 @@ type Task struct {
 	Holder        string // "" once its run has ended
 	Orphaned      bool   // the holder is Gone
 	Release       string
-	Slot, Started Time
+	Slot, Started Time // Slot is 0 before a task's first run
+	Excused       bool // the end of the holder's lease is no crash
+
+	Crashes Crashes // before that claim
 }
 
 // Key names a task in a Round. Carrying the service in each row leads the
@@ -43,12 +43,18 @@ type Key struct {
 
 // Registration adds a task, which has then missed no slot, or gives one a new
 // schedule. Slots of the new schedule that have passed count as missed only if
-// one of the old schedule was.
+// one of the old schedule was. A task that was removed is added anew.
 type Registration struct {
 	Key
 	Schedule string `json:"plan"`
 	Next     Time   `json:"due"`
 	Delay    bool   `json:"delay"` // the schedule counts from the last run
+
+	// A replica that has had the task all along says where it had got to, in case
+	// another has removed it. Otherwise these are 0.
+	Mark  Time  `json:"used"`
+	Slot  Time  `json:"run"`
+	Token int64 `json:"seen"`
 }
 
 // Claim asks for a slot. It is granted if the task is free, its token and mark
@@ -59,7 +65,8 @@ type Claim struct {
 	Mark  Time  `json:"used"`
 	Slot  Time  `json:"run"`
 	At    Time  `json:"due"`
-	Once  bool  `json:"once"` // never run the slot again
+	Once  bool  `json:"once"`  // never run the slot again
+	Alone bool  `json:"alone"` // a crash does not count until Begun
 }
 
 // End frees a claim. It is recorded if the holder's lease is Live or, for the
@@ -70,6 +77,7 @@ type End struct {
 	Outcome string `json:"result"`
 	Error   string `json:"why"`
 	Again   bool   `json:"again"` // the slot is still to be run
+	Pause   bool   `json:"halt"`  // the task is to be paused
 	At      Time   `json:"at"`    // 0 is now
 	Next    Time   `json:"due"`   // for display; 0 leaves it
 }
@@ -77,11 +85,14 @@ type End struct {
 // Round is all that a replica has to say about its tasks at one moment.
 type Round struct {
 	Lease    string
+	Remove   []Key
 	Register []Registration
+	Excuse   []End // runs that have outlived their lease, whose loss is no crash
 	Ends     []End
 	Claims   []Claim
 	Look     []Key // the tasks to read back
-	Poll     bool  // also read those that are paused, triggered, owed, orphaned, or held by Lease
+	Poll     bool  // also read those that are paused, triggered, owed or orphaned
+	Held     bool  // and those that Lease holds
 }
 
 // Answer is the state of tasks after a Round.
@@ -97,17 +108,15 @@ const (
 	keys    = `svc text, task text`
 	sameKey = `t.service = x.svc AND t.name = x.task`
 	itsTask = `{lookup lastcall_tasks t ` + sameKey + `}`
+	// As "holder IS NOT NULL", this would lead the planner from the primary key to lastcall_tasks_open.
+	held = `COALESCE(holder, '') <> ''`
 
-	registrations = `{rows $1 ` + keys + `, plan text, due bigint, delay boolean}`
-	addSQL        = `INSERT INTO lastcall_tasks (service, name, schedule, mark, next)
-		SELECT svc, task, plan, {now}, due FROM ` + registrations + `
+	registrations = `{rows $1 ` + keys + `, plan text, due bigint, delay boolean, used bigint, run bigint, seen bigint}`
+	addSQL        = `INSERT INTO lastcall_tasks (service, name, schedule, mark, next, slot, token)
+		SELECT svc, task, plan, COALESCE(NULLIF(used, 0), {now}), due, run, CASE WHEN seen > floor THEN seen ELSE floor END
+		FROM (SELECT ` + tokenFloor + ` AS floor) AS f CROSS JOIN ` + registrations + `
 		WHERE (SELECT 1 FROM lastcall_tasks t WHERE ` + sameKey + `) IS NULL
 		ORDER BY task ON CONFLICT DO NOTHING`
-	rescheduleSQL = `UPDATE lastcall_tasks AS t SET schedule = plan, next = due,
-			mark = CASE WHEN NOT delay AND next > {now} AND mark < {now} THEN {now} ELSE mark END
-		FROM (SELECT x.* FROM ` + registrations + `
-			WHERE (SELECT TRUE FROM lastcall_tasks t WHERE ` + sameKey + ` AND schedule <> plan {skip locked t})) AS x
-		WHERE ` + sameKey
 	upSinceSQL = `SELECT COALESCE(MIN(started), 0) FROM lastcall_replicas
 		WHERE service = $1 AND release = $2 AND expires > {now} AND role <> '` + Stopping + `'`
 
@@ -121,43 +130,70 @@ const (
 		WHERE r.token < excluded.token`
 )
 
+// updateTasks is the SQL that changes each task t that has a row x, meets a
+// condition, and is not locked.
+func updateTasks(rows, condition, set string) string {
+	return `WITH found AS MATERIALIZED (SELECT x.*,
+			(SELECT t.{address} FROM lastcall_tasks t WHERE ` + sameKey + ` AND ` + condition + ` {skip locked t}) AS address FROM ` + rows + `)
+		UPDATE lastcall_tasks AS t SET ` + set + ` FROM found AS x WHERE t.{address} = x.address`
+}
+
+const (
+	// The registration is of a task that starts afresh. One that this same release
+	// was thought to have left out was only added late.
+	afresh = `(used = 0 AND (schedule = '' OR ` + isRemoved + ` AND schedule <> $3))`
+	// A task that was paused for its crashes gets another chance in another release.
+	pardoned = `(paused AND error = '` + PausedForCrashes + `' AND release <> $2)`
+
+	endedAt = `COALESCE(NULLIF(at, 0), {now})`
+)
+
 var (
-	endSQL = `UPDATE lastcall_tasks AS t SET holder = NULL, owed = again, outcome = result, error = why,
-			ended = until, next = COALESCE(NULLIF(due, 0), next),
-			mark = CASE WHEN result <> '` + Lost + `' AND until > mark THEN until ELSE mark END
-		FROM (SELECT x.*, COALESCE(NULLIF(at, 0), {now}) AS until
-			FROM {rows $1 ` + keys + `, seen bigint, result text, why text, again boolean, at bigint, due bigint}
-			WHERE (SELECT TRUE FROM lastcall_tasks t WHERE ` + sameKey + ` AND token = seen AND holder IS NOT NULL
-				AND CASE result WHEN '` + Lost + `' THEN ` + Gone("t.holder") + ` ELSE ` + Live("t.holder") + ` END
-				{skip locked t})) AS x
-		WHERE ` + sameKey
+	rescheduleSQL = updateTasks(registrations, `(schedule <> plan OR `+pardoned+`)`, `schedule = plan, next = due,
+		mark = CASE WHEN mark < {now} AND (`+afresh+` OR `+pardoned+` OR NOT delay AND next > {now}) THEN {now} ELSE mark END,
+		slot = CASE WHEN `+afresh+` AND holder IS NULL THEN 0 ELSE slot END,
+		owed = owed AND NOT `+afresh+`,
+		triggered = triggered AND (schedule = '' OR NOT `+afresh+`),
+		paused = paused AND (schedule = '' OR NOT `+afresh+`) AND NOT `+pardoned)
+
+	endSQL = updateTasks(`{rows $1 `+keys+`, seen bigint, result text, why text, again boolean, halt boolean, at bigint, due bigint}`,
+		`token = seen AND `+held+` AND CASE result WHEN '`+Lost+`' THEN `+Gone("t.holder")+` ELSE `+Live("t.holder")+` END`,
+		`holder = NULL, owed = again, paused = paused OR halt, outcome = result,
+		error = CASE WHEN result = '`+Lost+`' AND `+isExcused+` THEN error ELSE why END,
+		ended = `+endedAt+`, next = COALESCE(NULLIF(due, 0), next),
+		mark = CASE WHEN result <> '`+Lost+`' AND `+endedAt+` > mark THEN `+endedAt+` ELSE mark END`)
 
 	taskColumns = `SELECT name, schedule, mark, paused, triggered, owed, token, COALESCE(holder, ''),
-		holder IS NOT NULL AND ` + Gone("t.holder") + `, release, slot, started FROM `
+		holder IS NOT NULL AND ` + Gone("t.holder") + `, release, slot, started, ` + crashColumns + ` FROM `
 	lookSQL = taskColumns + `{rows $1 ` + keys + `} ` + itsTask
 	pollSQL = taskColumns + `lastcall_tasks t WHERE service = $1 AND (holder IS NOT NULL OR owed OR triggered OR paused)
-		AND (holder IS NULL OR holder = $2 OR paused OR ` + Gone("t.holder") + `)`
+		AND (holder IS NULL OR $3 AND holder = $2 OR paused OR ` + Gone("t.holder") + `)`
 )
 
 func (r *Replica) claimSQL() string {
-	return `UPDATE lastcall_tasks AS t SET token = token + 1, holder = $2, replica = $2, release = $3,
-			slot = run, started = {now}, owed = NOT once, triggered = FALSE,
-			mark = CASE WHEN mark < {now} THEN {now} ELSE mark END
-		FROM (SELECT x.* FROM {rows $1 ` + keys + `, seen bigint, used bigint, run bigint, due bigint, once boolean}
-			WHERE (SELECT TRUE FROM lastcall_tasks t WHERE ` + sameKey + ` AND token = seen AND mark = used
-				AND holder IS NULL AND (triggered OR NOT paused) AND due <= {now} {skip locked t})) AS x
-		WHERE ` + sameKey + ` AND ` + r.MayClaim("$2")
+	return updateTasks(`{rows $1 `+keys+`, seen bigint, used bigint, run bigint, due bigint, once boolean, alone boolean} WHERE `+r.MayClaim("$2"),
+		`token = seen AND mark = used AND holder IS NULL AND (triggered OR NOT paused) AND due <= {now}`,
+		`token = token + 1, holder = $2, replica = $2, release = $3, slot = run, started = {now}, owed = NOT once, triggered = FALSE,
+		error = CASE WHEN alone THEN '`+excuse+`' ELSE '' END, mark = CASE WHEN mark < {now} THEN {now} ELSE mark END`)
 }
 
-// Exchange carries out a round as one transaction. A claim was granted if its
-// task comes back held by the lease, in this answer or, should that be lost, in
-// a later one.
+// Exchange carries out a round: its writes as one transaction, and then its reads.
+// A claim was granted if its task comes back held by the lease, in this answer
+// or, should that be lost, in a later one.
 func (r *Replica) Exchange(c context.Context, round Round) (Answer, error) {
 	var a Answer
-	stmts := []Stmt{SQL(r.DB.Dialect().Indexed)}
+	var stmts []Stmt
+	if len(round.Remove) > 0 {
+		stmts = append(stmts, SQL(removeSQL, Rows(round.Remove)))
+	}
 	if len(round.Register) > 0 {
 		rows := Rows(round.Register)
-		stmts = append(stmts, SQL(addSQL, rows), SQL(rescheduleSQL, rows), SQL(upSinceSQL, r.Service, r.Release).Into(&a.UpSince))
+		stmts = append(stmts, SQL(addSQL, rows, r.Service), SQL(rescheduleSQL, rows, r.Release, leftOutOf(r.Release)),
+			SQL(upSinceSQL, r.Service, r.Release).Into(&a.UpSince))
+	}
+	if len(round.Excuse) > 0 {
+		rows := Rows(round.Excuse)
+		stmts = append(stmts, SQL(excuseHeldSQL, rows), SQL(excuseLostSQL, rows))
 	}
 	if len(round.Ends) > 0 {
 		rows := Rows(round.Ends)
@@ -172,53 +208,20 @@ func (r *Replica) Exchange(c context.Context, round Round) (Answer, error) {
 	read := func(row Row) error {
 		a.Tasks = append(a.Tasks, Task{})
 		t := &a.Tasks[len(a.Tasks)-1]
-		return row.Scan(&t.Name, &t.Schedule, (*int64)(&t.Mark), &t.Paused, &t.Triggered, &t.Owed, &t.Token, &t.Holder,
-			&t.Orphaned, &t.Release, (*int64)(&t.Slot), (*int64)(&t.Started))
+		var age int64
+		err := row.Scan(&t.Name, &t.Schedule, (*int64)(&t.Mark), &t.Paused, &t.Triggered, &t.Owed, &t.Token, &t.Holder,
+			&t.Orphaned, &t.Release, (*int64)(&t.Slot), (*int64)(&t.Started), &t.Excused, &t.Crashes.Count, &age)
+		t.Crashes.Age = time.Duration(age) * time.Microsecond
+		return err
 	}
 	if len(round.Look) > 0 {
 		stmts = append(stmts, SQL(lookSQL, Rows(round.Look)).Each(read))
 	}
 	if round.Poll {
-		stmts = append(stmts, SQL(pollSQL, r.Service, round.Lease).Each(read))
+		stmts = append(stmts, SQL(pollSQL, r.Service, round.Lease, round.Held).Each(read))
 	}
-	c, cancel := context.WithTimeout(c, Timeout)
-	defer cancel()
-	if err := r.DB.Run(c, stmts...); err != nil {
+	if err := r.Round(c, stmts...); err != nil {
 		return Answer{}, err
 	}
 	return a, nil
-}
-
-// Pause holds back a task's slots on every replica.
-func (r *Replica) Pause(c context.Context, name string) error {
-	return r.control(c, SQL(`INSERT INTO lastcall_tasks (service, name, schedule, mark, next, paused)
-		VALUES ($1, $2, '', {now}, 0, TRUE) ON CONFLICT (service, name) DO UPDATE SET paused = TRUE`, r.Service, name))
-}
-
-// Resume undoes Pause. With skip, the slots in between are used up.
-func (r *Replica) Resume(c context.Context, name string, next Time, skip bool) error {
-	return r.control(c, SQL(`UPDATE lastcall_tasks SET paused = FALSE, next = $3,
-			mark = CASE WHEN $4 AND mark < {now} THEN {now} ELSE mark END
-		WHERE service = $1 AND name = $2 AND paused`, r.Service, name, next, skip))
-}
-
-// Trigger asks the active release for a run of a task, unless one is running or
-// that release has never registered the task.
-func (r *Replica) Trigger(c context.Context, name string) (known, running bool, err error) {
-	held := `(holder IS NOT NULL AND ` + Live("lastcall_tasks.holder") + `)`
-	err = r.control(c, SQL(`UPDATE lastcall_tasks SET triggered = triggered OR NOT `+held+`
-		WHERE service = $1 AND name = $2 RETURNING TRUE, `+held, r.Service, name).Into(&known, &running))
-	return known, running, err
-}
-
-func (r *Replica) control(c context.Context, s Stmt) error {
-	c, cancel := context.WithTimeout(c, Timeout)
-	defer cancel()
-	if r.Lease() == nil { // perhaps before the start
-		if err := Prepare(c, r.DB); err != nil {
-			return err
-		}
-	}
-	defer r.Wake(TasksTopic)
-	return r.DB.Run(c, s, Notify(r.Service, TasksTopic))
 }

@@ -12,19 +12,25 @@ import (
 	"github.com/lastcall/lastcall/ctx"
 )
 
-const (
-	leaseTerm    = 6 * time.Second // in the store, from each renewal
-	leaseMargin  = time.Second     // the holder gives up this much sooner
-	renewEvery   = time.Second
-	renewTimeout = 2 * time.Second // leaves time to try another connection
-	retryEvery   = 250 * time.Millisecond
-)
+// Term is how long a lease lasts in the store from each renewal. The other
+// timings follow from it.
+type Term time.Duration
+
+// renewEvery is also how much sooner than the store the holder gives up.
+func (t Term) renewEvery() time.Duration { return min(time.Duration(t)/6, time.Second) }
+
+// renewTimeout leaves time to try another connection.
+func (t Term) renewTimeout() time.Duration { return min(time.Duration(t)/3, 5*time.Second) }
+
+// roundTimeout keeps what a silent connection delays within the term.
+func (t Term) roundTimeout() time.Duration { return time.Duration(t) * 2 / 3 }
 
 // Lease is one incarnation of a replica. Once lost it never comes back: the
 // replica takes another, under a new ID.
 type Lease struct {
 	ID string
 
+	keep time.Duration // how long the holder keeps its work after sending a renewal
 	c    context.Context
 	lose context.CancelCauseFunc
 
@@ -38,8 +44,9 @@ func newLeaseID() string {
 	return fmt.Sprintf("%s/%d/%s", Text(host), os.Getpid(), strings.ToLower(rand.Text()[:8]))
 }
 
-func newLease(id string, sent time.Time) *Lease {
-	l := &Lease{ID: id, deadline: sent.Add(leaseTerm - leaseMargin)}
+func newLease(id string, sent time.Time, term Term) *Lease {
+	keep := time.Duration(term) - term.renewEvery()
+	l := &Lease{ID: id, keep: keep, deadline: sent.Add(keep)}
 	l.c, l.lose = context.WithCancelCause(context.Background())
 	l.timer = time.AfterFunc(time.Until(l.deadline), func() { l.lose(ctx.ErrLeaseLost) })
 	return l
@@ -66,7 +73,7 @@ func (l *Lease) extend(sent time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.valid() && l.timer.Stop() {
-		l.deadline = sent.Add(leaseTerm - leaseMargin)
+		l.deadline = sent.Add(l.keep)
 		l.timer.Reset(time.Until(l.deadline))
 	}
 }
@@ -96,32 +103,4 @@ func (r *Replica) MayClaim(id string) string {
 	}
 	return `EXISTS (SELECT 1 FROM lastcall_replicas l JOIN lastcall_services s ON s.service = l.service AND s.active = l.release
 		WHERE l.id = ` + id + ` AND l.expires > {now})`
-}
-
-// clock follows the store's clock on the monotonic one, and never runs ahead of it.
-type clock struct {
-	mu   sync.Mutex
-	read Time
-	at   time.Time
-}
-
-// observe takes a reading that was asked for at sent and has just arrived. One
-// that was slow to arrive does not replace a better one, unless it proves that
-// the store's clock was set back.
-func (k *clock) observe(read Time, sent time.Time) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	now := time.Now()
-	if k.read == 0 || read > k.read.Add(now.Sub(k.at)) || read < k.read.Add(sent.Sub(k.at)) {
-		k.read, k.at = read, now
-	}
-}
-
-func (k *clock) now() Time {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.read == 0 {
-		return 0
-	}
-	return k.read.Add(time.Since(k.at))
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"strings"
 	"sync"
+	"time"
 
 	"go.uber.org/zap"
 )
@@ -14,9 +15,11 @@ const (
 	answerTopic  = "answer"  // a renewal has ended, well or not
 )
 
+const notifySQL = `{notify}`
+
 // Notify returns the statement that wakes a topic's subscribers, on every
-// replica of a service, when its transaction commits.
-func Notify(service, topic string) Stmt { return SQL(`{notify}`, service+"\n"+topic) }
+// replica of a service, once the writes beside it have been committed.
+func Notify(service, topic string) Stmt { return SQL(notifySQL, service+"\n"+topic) }
 
 // Subscribe returns a channel that is signalled by a Notify of the topic, after
 // each renewal, and when a lease is taken or another is Gone. Signals coalesce.
@@ -42,7 +45,7 @@ func (r *Replica) listen(c context.Context) {
 			return
 		}
 		r.Log.Debug("not listening to the store", zap.Error(err))
-		pause(c, renewEvery, nil)
+		Sleep(c, time.Second, nil)
 	}
 }
 
@@ -70,10 +73,15 @@ func (t *topics) wake(topic string) {
 	defer t.mu.Unlock()
 	for _, s := range t.all {
 		if s.topic == topic || s.polls && topic == everyTopic {
-			select {
-			case s.wake <- struct{}{}:
-			default:
-			}
+			Signal(s.wake)
 		}
+	}
+}
+
+// Signal leaves one wake-up in a channel with room for one.
+func Signal(wake chan<- struct{}) {
+	select {
+	case wake <- struct{}{}:
+	default:
 	}
 }

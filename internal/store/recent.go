@@ -21,7 +21,7 @@ type Ended struct {
 // Notable calls each for the service's notable tasks.
 func (r *Replica) Notable(c context.Context, each func(Notable)) error {
 	return r.DB.Run(c, SQL(`SELECT name, holder IS NOT NULL AND `+Live("t.holder")+`, paused, replica, started, outcome
-		FROM lastcall_tasks t WHERE service = $1
+		FROM lastcall_tasks t WHERE service = $1 AND NOT `+isRemoved+`
 		AND (holder IS NOT NULL OR paused OR outcome IN ('failed', 'timed_out', '`+Lost+`'))`, r.Service).Each(func(row Row) error {
 		var n Notable
 		err := row.Scan(&n.Name, &n.Running, &n.Paused, &n.Replica, (*int64)(&n.Started), &n.Outcome)

@@ -41,12 +41,12 @@ INSERT INTO lastcall_schema SELECT %d, %[1]d WHERE NOT EXISTS (SELECT 1 FROM las
 // Check returns nil if this code can use the database's schema. It writes nothing.
 func Check(c context.Context, db DB) error {
 	var exists bool
-	if err := db.Run(c, SQL(db.Dialect().HasSchema).Into(&exists)); err != nil {
+	if err := db.RunIn(c, Leases, SQL(db.Dialect().HasSchema).Into(&exists)); err != nil {
 		return err
 	}
 	var oldest int64
 	if exists {
-		if err := db.Run(c, SQL(`SELECT oldest FROM lastcall_schema`).Into(&oldest)); err != nil {
+		if err := db.RunIn(c, Leases, SQL(`SELECT oldest FROM lastcall_schema`).Into(&oldest)); err != nil {
 			return err
 		}
 	}

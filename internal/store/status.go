@@ -75,16 +75,13 @@ func scanRun(row Row) (r Run, err error) {
 // Services lists the services that the store knows, by name.
 func Services(c context.Context, db DB) (names []string, err error) {
 	err = db.Run(c, SQL(`SELECT service FROM lastcall_services UNION SELECT service FROM lastcall_replicas
-		UNION SELECT service FROM lastcall_tasks UNION SELECT service FROM lastcall_action_tallies ORDER BY 1`).Each(func(row Row) error {
-		names = append(names, "")
-		return row.Scan(&names[len(names)-1])
-	}))
+		UNION SELECT service FROM lastcall_tasks UNION SELECT service FROM lastcall_action_tallies ORDER BY 1`).Each(Append(&names)))
 	return names, err
 }
 
 // Runs returns a task's history, newest first; for the name "", that of every task.
 func Runs(c context.Context, db DB, service, name string) ([]Run, error) {
-	stmt := SQL(runsSQL+`lastcall_runs r WHERE service = $1 ORDER BY name, token DESC`, service)
+	stmt := SQL(runsSQL+`lastcall_runs r WHERE service = $1 AND name <> '' ORDER BY name, token DESC`, service)
 	if name != "" {
 		stmt = SQL(runsSQL+`lastcall_runs r WHERE service = $1 AND name = $2 ORDER BY token DESC`, service, name)
 	}
@@ -114,7 +111,7 @@ func ReadStatus(c context.Context, db DB, service string) (Status, error) {
 			return err
 		}),
 		SQL(`SELECT name, schedule, paused, owed OR triggered, next, holder IS NOT NULL AND `+Live("t.holder")+`,
-			token, replica, release, slot, started FROM lastcall_tasks t WHERE service = $1 ORDER BY name`, service).Each(s.scanTask),
+			token, replica, release, slot, started FROM lastcall_tasks t WHERE service = $1 AND NOT `+isRemoved+` ORDER BY name`, service).Each(s.scanTask),
 	)
 	for i := range s.Tasks {
 		s.Tasks[i].Last = last[s.Tasks[i].Name]

@@ -40,7 +40,7 @@ func must(t testing.TB, err error) {
 }
 
 func replica(db store.DB, service, release string) *store.Replica {
-	return &store.Replica{DB: db, Service: service, Release: release, Role: func() string { return "active" }, Log: zap.NewNop()}
+	return &store.Replica{DB: db, Service: service, Release: release, Term: store.Term(6 * time.Second), Role: func() string { return "active" }, Log: zap.NewNop()}
 }
 
 func join(t *testing.T, p storetest.Place, service, release string) (*store.Replica, *store.Lease) {
@@ -166,7 +166,9 @@ func expiredLeaseIsReplaced(t *testing.T, p storetest.Place) {
 func heldLeaseIsNotReleased(t *testing.T, p storetest.Place) {
 	for holds := range 2 {
 		r, l := join(t, p, "shop", "blue")
-		r.Hold(holds)
+		for range holds {
+			r.Hold(l, store.Crashes{}, true)
+		}
 		r.Close(t.Context())
 		if gone := value[bool](t, r.DB, `SELECT `+store.Gone("$1"), l.ID); gone != (holds == 0) {
 			t.Errorf("with %d runs, released is %v", holds, gone)

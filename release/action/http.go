@@ -45,7 +45,7 @@ func (k *Kind[In, Out]) Accept(w http.ResponseWriter, r *http.Request, under str
 // Location that is its id under a path such as "/exports". Call it once the
 // transaction that submitted op has committed.
 func (k *Kind[In, Out]) Accepted(w http.ResponseWriter, under string, op Operation) {
-	k.kind.announce(true)
+	k.kind.announce(false)
 	accepted(w, under, op)
 }
 

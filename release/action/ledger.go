@@ -1,6 +1,7 @@
 package action
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -23,13 +24,8 @@ type Ledger struct {
 // NewLedger is for the lastcall command. In a service, [Runner] has one.
 func NewLedger(db store.DB, service string) *Ledger { return &Ledger{db, service, func(string) {}} }
 
-// transact runs the statements as one transaction.
-func (l *Ledger) transact(c context.Context, stmts ...store.Stmt) error {
-	return l.db.Run(c, append([]store.Stmt{store.SQL(l.db.Dialect().Indexed)}, stmts...)...)
-}
-
 // among is the SQL that follows a column which must be among a SELECT's values.
-func (l *Ledger) among(sel string) string { return fmt.Sprintf(l.db.Dialect().Among, sel) }
+func (l *Ledger) among(sel string) string { return l.db.Dialect().Among(sel) }
 
 // Detail is an operation with all that is stored for it.
 type Detail struct {
@@ -46,7 +42,7 @@ const byID = ` FROM lastcall_actions WHERE id = $1 AND service = $2`
 func (l *Ledger) Inspect(c context.Context, id string) (Detail, error) {
 	var d Detail
 	var input, checkpoint, result string
-	err := l.transact(c, d.into(store.SQL(`SELECT `+columns+`, COALESCE(key, ''), input, checkpoint, result`+byID, cleanID(id), l.service),
+	err := l.db.Run(c, d.into(store.SQL(`SELECT `+columns+`, COALESCE(key, ''), input, checkpoint, result`+byID, cleanID(id), l.service),
 		&d.Key, &input, &checkpoint, &result))
 	d.Input, d.Checkpoint, d.Result = raw(input), raw(checkpoint), raw(result)
 	return d, found("read", id, d.Operation, err)
@@ -80,13 +76,19 @@ func (l *Ledger) Retry(c context.Context, id string) (Operation, error) {
 		store.SQL(lockTally+tally, key...),
 		store.SQL(`UPDATE lastcall_action_tallies SET tally = tally - 1`+tally+` AND upto >= (SELECT ended`+byID+` AND state = 'failed')`, key...),
 		store.SQL(`UPDATE lastcall_actions SET state = 'pending', due = {now}, ended = NULL, attempts = 0, crashes = 0
-			WHERE id = $1 AND service = $2 AND state = 'failed'`, key...),
-		store.SQL(`UPDATE lastcall_actions SET due = {now} WHERE id = $1 AND service = $2 AND state = 'pending' AND due > {now}`, key...))
+			WHERE id = $1 AND service = $2 AND state = 'failed' RETURNING `+columns, key...),
+		store.SQL(`UPDATE lastcall_actions SET due = {now} WHERE id = $1 AND service = $2 AND state = 'pending' AND due > {now} RETURNING `+columns, key...))
 }
 
-// change runs the statements, and returns the operation as they left it.
+// change runs the statements, and returns the operation as one of them returned
+// it, or else as it is afterwards.
 func (l *Ledger) change(c context.Context, verb, id, topic string, changed func(Operation) bool, stmts ...store.Stmt) (op Operation, err error) {
-	err = l.transact(c, append(stmts, op.into(store.SQL(`SELECT `+columns+byID, cleanID(id), l.service)), store.Notify(l.service, topic))...)
+	for i := range stmts {
+		stmts[i] = op.into(stmts[i])
+	}
+	var after Operation
+	err = l.db.Run(c, append(stmts, after.into(store.SQL(`SELECT `+columns+byID, cleanID(id), l.service)), store.Notify(l.service, topic))...)
+	op = cmp.Or(op, after)
 	l.wake(topic)
 	if err == nil && op.ID != "" && !changed(op) {
 		err = fmt.Errorf("%w: %s", ErrState, op.State)
@@ -106,7 +108,7 @@ func found(verb, id string, op Operation, err error) error {
 }
 
 func (k *kind) get(c context.Context, id string) (op Operation, result string, err error) {
-	err = k.transact(c, op.into(store.SQL(`SELECT `+columns+`, result`+byID, cleanID(id), k.service), &result))
+	err = k.db.Run(c, op.into(store.SQL(`SELECT `+columns+`, result`+byID, cleanID(id), k.service), &result))
 	if op.Kind != k.name {
 		op, result = Operation{}, ""
 	}

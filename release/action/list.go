@@ -47,7 +47,7 @@ var summarySQL = `SELECT t.kind,
 // operations. Its cost does not grow with the number of finished ones.
 func (l *Ledger) Summary(c context.Context) ([]KindSummary, error) {
 	all := []KindSummary{}
-	err := l.transact(c, store.SQL(summarySQL, l.service).Each(func(row store.Row) error {
+	err := l.db.Run(c, store.SQL(summarySQL, l.service).Each(func(row store.Row) error {
 		var s KindSummary
 		var active int64
 		var registered bool
@@ -87,10 +87,7 @@ func (l *Ledger) List(c context.Context, f Filter) ([]Operation, error) {
 	var err error
 	if kinds[0] == "" {
 		kinds = nil
-		err = l.transact(c, store.SQL(`SELECT t.kind`+eachKind, l.service).Each(func(row store.Row) error {
-			kinds = append(kinds, "")
-			return row.Scan(&kinds[len(kinds)-1])
-		}))
+		err = l.db.Run(c, store.SQL(`SELECT t.kind`+eachKind, l.service).Each(store.Append(&kinds)))
 	}
 
 	// One read of an index's end for each kind and state. An operation that moves
@@ -110,7 +107,7 @@ func (l *Ledger) List(c context.Context, f Filter) ([]Operation, error) {
 		}
 	}
 	if err == nil {
-		err = l.transact(c, stmts...)
+		err = l.db.Run(c, stmts...)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("list the operations: %w", err)

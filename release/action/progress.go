@@ -8,7 +8,10 @@ import (
 	"github.com/lastcall/lastcall/internal/store"
 )
 
-const lastWrite = 2 * time.Second
+const (
+	lastWrite = 2 * time.Second
+	whileHeld = ` WHERE id = $1 AND token = $2 AND state = 'running'`
+)
 
 type claimOf struct{}
 
@@ -58,28 +61,30 @@ func save(c context.Context, p Progress, checkpoint string) error {
 	// A write outlasts c by a little, so that a shutdown does not cost the last checkpoint.
 	writing, cancel := context.WithCancel(cl.lease.Context())
 	defer cancel()
-	defer context.AfterFunc(c, func() { pause(writing, lastWrite); cancel() })()
+	defer context.AfterFunc(c, func() { store.Sleep(writing, lastWrite, nil); cancel() })()
 
 	cl.saving.Lock()
 	defer cl.saving.Unlock()
 	cl.saves++
-	const mine = ` WHERE id = $1 AND token = $2 AND state = 'running'`
 	var held, live bool
 	stmts := []store.Stmt{
 		// A write that was given up on may yet arrive, and must not undo a later one.
 		store.SQL(`UPDATE lastcall_actions SET saves = $4, done = $5, total = $6, message = $7, checkpoint = COALESCE(NULLIF($8, ''), checkpoint)`+
-			mine+` AND saves < $4 AND `+store.Live("$3"),
+			whileHeld+` AND saves < $4 AND `+store.Live("$3"),
 			cl.id, cl.token, cl.lease.ID, cl.saves, p.Done, p.Total, store.Text(p.Message), checkpoint),
-		store.SQL(`SELECT EXISTS (SELECT 1 FROM lastcall_actions`+mine+`), `+store.Live("$3"), cl.id, cl.token, cl.lease.ID).Into(&held, &live),
+		store.SQL(`SELECT EXISTS (SELECT 1 FROM lastcall_actions`+whileHeld+`), `+store.Live("$3"), cl.id, cl.token, cl.lease.ID).Into(&held, &live),
 	}
 	for {
-		err := cl.kind.briefly(writing, stmts...)
+		err := cl.kind.replica.Call(writing, stmts...)
 		switch {
 		case err == nil && held && live:
+			if checkpoint != "" && checkpoint != cl.checkpoint {
+				cl.hold.Progressed()
+			}
 			return nil
 		case err == nil || !cl.lease.Valid():
 			return fmt.Errorf("save the progress: %w", cl.revoke(live && err == nil))
-		case !pause(c, retryEvery):
+		case !store.Sleep(c, store.RetryEvery, nil):
 			return fmt.Errorf("save the progress: %w, and the store fails: %w", context.Cause(c), err)
 		}
 	}

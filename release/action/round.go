@@ -3,7 +3,6 @@ package action
 import (
 	"cmp"
 	"context"
-	"slices"
 	"sync"
 	"time"
 
@@ -11,24 +10,28 @@ import (
 )
 
 const (
-	smallBatch = 16 // at first and after a failure, in case size was its cause
+	firstBatch = 16
 	largeBatch = 1024
-	manyEnds   = 32 // are worth a transaction of their own, beside the claims
-	batchBytes = 4 * MaxSize
-	contended  = 25 * time.Millisecond // before asking again for what was due but not granted
+	manyEnds   = 32                    // are worth a transaction of their own, beside the claims
+	contended  = 25 * time.Millisecond // before asking again for a row that another had locked
 )
 
 // A round is one transaction that does all there is to do: it ends runs, frees
-// what the dead held, and fills the free places. Each step adds its statements
-// and what follows from their results. Both halves run under the Runner's lock.
+// what the dead held, and fills the free places. A second trip then reads what
+// was too large to send under the transaction's locks.
+//
+// Each step adds its statements and what follows from their results. Both halves
+// run under the Runner's lock.
 type round struct {
 	*Runner
 	lease *store.Lease // nil if there is none
 	now   store.Time
-	next  store.Time // when there will be something to claim, or 0
+	next  store.Time // when there will be something more to do, or 0
+	scans bool       // it reads an index from the start
 	stmts []store.Stmt
-	then  []func() // after the commit
-	undo  []func() // after an error
+	reads []func() []store.Stmt // of the second trip, given the results of the first
+	then  []func()              // after both
+	undo  []func()              // after an error
 
 	beside   *round         // of ends alone, run at the same time
 	launched sync.WaitGroup // until each run that it starts has had the processor
@@ -47,20 +50,23 @@ func (r *Runner) plan(look, sweep bool) *round {
 		return rd
 	}
 	rd.excuse()
-	if len(r.ended) < manyEnds || len(r.lost) > 0 { // side by side, an excuse and the ends would deadlock
+	if len(r.ended) < manyEnds {
 		rd.end()
+	} else if rd.beside = (&round{Runner: r, now: rd.now}); !rd.beside.end() {
+		rd.next, rd.beside = rd.beside.next, nil
 	} else {
-		rd.beside = &round{Runner: r}
-		rd.beside.end()
 		rd.beside.notify()
 	}
-	if r.sweep {
+	sweeps := rd.mayScan() && r.sweep
+	if sweeps {
 		rd.adopt()
-		rd.verify()
-		rd.remind()
 	}
 	if r.mayRun(rd.lease) {
 		rd.fill()
+	}
+	if sweeps {
+		rd.verify() // after fill, whose claims it reads too
+		rd.remind()
 	}
 	if rd.notify(); len(rd.stmts) == 0 && rd.beside != nil {
 		return rd.beside
@@ -68,11 +74,33 @@ func (r *Runner) plan(look, sweep bool) *round {
 	return rd
 }
 
+// mayScan reports whether the time has come for what reads an index from its
+// start. If so, it has the queues read from there, should something have been added.
+//
+// While any session holds an old snapshot, PostgreSQL keeps an entry for every
+// operation since, and such a scan passes them all. So scans get a fifth of the
+// time, and between them each queue is read from where it was left.
+func (rd *round) mayScan() bool {
+	rd.rewind = rd.rewind || rd.look
+	if !rd.rewind && !rd.sweep || rd.waits(rd.scanAt, longestScanPause) {
+		return false
+	}
+	if rd.rewind {
+		rd.rewind, rd.look = false, true
+		for _, k := range rd.kinds {
+			k.from = 0
+		}
+	}
+	return true
+}
+
+const longestScanPause = time.Second
+
 func (r *Runner) planParting() *round {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	rd := &round{Runner: r}
-	if r.joined != nil && (len(r.held) > 0 || r.doubted == r.joined) {
+	rd := &round{Runner: r, now: r.replica.Now()}
+	if r.joined != nil && (len(r.held) > len(r.ended) || r.doubted == r.joined) {
 		r.lost, r.joined = append(r.lost, r.joined), nil
 	}
 	rd.end()
@@ -87,13 +115,24 @@ func (rd *round) run(c context.Context) (err error) {
 		go func() { ended <- rd.beside.run(c) }()
 		defer func() { err = cmp.Or(err, <-ended) }()
 	}
-	err = rd.briefly(c, rd.stmts...)
+	err = rd.replica.Round(c, rd.stmts...)
+	took := rd.replica.Now().Sub(rd.now)
+	var reads []store.Stmt
+	for _, more := range rd.reads {
+		reads = append(reads, more()...)
+	}
+	if err == nil && len(reads) > 0 {
+		err = rd.replica.Round(c, reads...)
+	}
+
 	defer rd.launched.Wait() // so that short runs end in time for the next round
 	rd.mu.Lock()
 	defer rd.mu.Unlock()
 	steps := rd.then
-	if rd.batch = min(2*rd.batch, largeBatch); err != nil {
-		steps, rd.batch, rd.look = rd.undo, smallBatch, true
+	if err != nil { // size may have been the cause
+		steps, rd.batch, rd.look = rd.undo, max(1, min(rd.batch/4, firstBatch)), true
+	} else if rd.batch = min(2*rd.batch, largeBatch); rd.scans {
+		rd.scanAt = rd.now.Add(took + min(4*took, longestScanPause))
 	}
 	for _, step := range steps {
 		step()
@@ -108,7 +147,23 @@ func (rd *round) add(then func(), stmts ...store.Stmt) {
 	}
 }
 
-// alarm fires when a backoff ends.
+// wakeAt asks for another round by a time.
+func (rd *round) wakeAt(t store.Time) {
+	if rd.next == 0 || t < rd.next {
+		rd.next = t
+	}
+}
+
+// waits reports whether t is still to come, and if so asks for a round then. One
+// that is more than longest away is from before the store's clock was set back.
+func (rd *round) waits(t store.Time, longest time.Duration) bool {
+	waits := rd.now < t && t <= rd.now.Add(longest)
+	if waits {
+		rd.wakeAt(t)
+	}
+	return waits
+}
+
 func (rd *round) alarm() <-chan time.Time {
 	if rd.next == 0 {
 		return nil
@@ -134,7 +189,9 @@ func (rd *round) join() {
 	}
 	rd.add(func() { rd.joined, rd.look, rd.sweep = rd.lease, true, true },
 		store.SQL(`INSERT INTO lastcall_action_tallies (service, kind, state, retention)
-			SELECT $1, x.kind, x.state, x.retention FROM {rows $2 kind text, state text, retention bigint} WHERE TRUE ORDER BY 2, 3
+			SELECT $1, x.kind, x.state, x.retention FROM {rows $2 kind text, state text, retention bigint}
+			WHERE NOT EXISTS (SELECT 1 FROM lastcall_action_tallies t
+				WHERE t.service = $1 AND t.kind = x.kind AND t.state = x.state AND t.retention = x.retention) ORDER BY 2, 3
 			ON CONFLICT (service, kind, state) DO UPDATE SET retention = excluded.retention`, rd.service, store.Rows(rows)),
 		store.SQL(`INSERT INTO lastcall_action_kinds SELECT $1, x.kind FROM {rows $2 kind text} WHERE TRUE
 			ON CONFLICT DO NOTHING`, rd.lease.ID, store.Rows(rows)))
@@ -147,123 +204,4 @@ func (rd *round) notify() {
 		rd.add(nil, store.Notify(rd.service, workTopic))
 		rd.undo = append(rd.undo, func() { rd.tell = true })
 	}
-}
-
-// ending is how a claim ends: in a final state, or pending again.
-type ending struct {
-	ID      string `json:"id"`
-	Token   int64  `json:"token"`
-	State   State  `json:"state"`
-	Counted int    `json:"counted"`        // 1 if it used up an attempt
-	Wait    int64  `json:"wait,omitempty"` // the backoff, in microseconds; without one it keeps its place
-	Error   string `json:"error,omitempty"`
-	Result  string `json:"result,omitempty"`
-}
-
-// end writes the ends of runs. The token fences them: they land only while
-// nobody has cancelled or adopted the operation.
-func (rd *round) end() {
-	var ends []ending
-	size := 0
-	for _, cl := range rd.ended {
-		if len(ends) == rd.batch || size > batchBytes {
-			break
-		}
-		e := cl.ending
-		if e.State != Succeeded && !cl.lease.Valid() {
-			e = ending{State: Pending} // the outage may be why it failed
-		}
-		if e.ID, e.Token = cl.id, cl.token; e.State == Pending {
-			rd.tell = true
-			rd.add(func() { rd.look = true })
-		}
-		ends, size = append(ends, e), size+len(e.Result)
-	}
-	if len(ends) == 0 {
-		return
-	}
-	rd.add(func() {
-		for _, cl := range rd.ended[:len(ends)] {
-			if rd.held[cl.claimKey] == cl {
-				delete(rd.held, cl.claimKey)
-			}
-			if cl == rd.trying {
-				rd.trying, rd.sweep = nil, true
-			}
-		}
-		rd.ended = slices.Delete(rd.ended, 0, len(ends))
-	}, store.SQL(`WITH ends AS MATERIALIZED
-			(SELECT * FROM {rows $1 id text, token bigint, state text, counted bigint, wait bigint, error text, result text})
-		UPDATE lastcall_actions AS a SET state = x.state, holder = NULL, attempts = a.attempts + x.counted,
-			due = COALESCE({now} + x.wait, a.due), result = COALESCE(x.result, ''),
-			error = CASE WHEN x.state = 'succeeded' THEN '' ELSE COALESCE(x.error, a.error) END,
-			ended = CASE WHEN x.state <> 'pending' THEN {now} END,
-			lapsed = CASE WHEN x.state = 'pending' THEN a.lapsed ELSE '' END
-		FROM ends AS x WHERE a.id `+rd.among(`SELECT id FROM ends`)+` AND a.id = x.id AND a.token = x.token AND a.state = 'running'`,
-		store.Rows(ends)))
-}
-
-// fill claims for each kind that has work waiting and places free, and learns
-// when the next of each is due.
-func (rd *round) fill() {
-	look := rd.look
-	rd.look = false
-	trying := rd.trying != nil
-	for _, k := range rd.kinds {
-		if k.suspects && !trying && k.free() > 0 {
-			trying, k.suspects = true, false
-			rd.claim(k, 1, suspectsSQL)
-		}
-		// A kind that has just had work is likely to be the one that has more.
-		wanted := k.waiting(rd.now) || look && rd.now.Sub(k.claimed) < time.Second
-		if n := min(k.free(), rd.batch); wanted && n > 0 {
-			rd.claim(k, n, queueSQL)
-			rd.survey(k, n)
-		} else if look && !k.waiting(rd.now) {
-			rd.survey(k, 0)
-		}
-		if k.due > rd.now && (rd.next == 0 || k.due < rd.next) {
-			rd.next = k.due
-		}
-	}
-}
-
-const queueSQL = ` FROM lastcall_actions p WHERE service = $1 AND kind = $2 AND state = 'pending' AND crashes < ` + suspectAtSQL
-
-// claim takes up to n operations, from the queue or from the suspects, and starts them.
-func (rd *round) claim(k *kind, n int, from string) {
-	var got []*claim
-	k.busy += n
-	rd.undo = append(rd.undo, func() { k.busy -= n; rd.doubted = rd.lease })
-	rd.add(func() {
-		k.busy -= n - len(got)
-		slices.SortFunc(got, func(a, b *claim) int { return cmp.Compare(a.due, b.due) })
-		for _, cl := range got {
-			if k.claimed = rd.now; from == suspectsSQL {
-				rd.trying = cl
-			}
-			rd.held[cl.claimKey] = cl
-			rd.begin(cl, &rd.launched)
-		}
-		k.granted = len(got)
-	}, store.SQL(`UPDATE lastcall_actions SET state = 'running', holder = $3, token = token + 1, started = {now}, saves = 0, excused = FALSE
-		WHERE id `+rd.among(`SELECT id`+from+` AND due <= {now} AND `+rd.replica.MayClaim("$3")+` ORDER BY due LIMIT $4 {skip locked p}`)+`
-		RETURNING id, token, attempts, crashes, due, input, checkpoint`, rd.service, k.name, rd.lease.ID, int64(n)).
-		Each(func(row store.Row) error {
-			cl := &claim{kind: k, lease: rd.lease}
-			got = append(got, cl)
-			return row.Scan(&cl.id, &cl.token, &cl.attempts, &cl.crashes, &cl.due, &cl.input, &cl.checkpoint)
-		}))
-}
-
-// survey learns when the first of k's queue is due, after a claim that asked for some or none.
-func (rd *round) survey(k *kind, asked int) {
-	var due store.Time
-	rd.add(func() {
-		// Another replica is taking it, or this one may not. Asking again at once would spin.
-		if asked > 0 && k.granted == 0 && due != 0 {
-			due = max(due, rd.now.Add(contended))
-		}
-		k.due = due
-	}, store.SQL(`SELECT due`+queueSQL+` ORDER BY due LIMIT 1`, rd.service, k.name).Into(&due))
 }

@@ -27,17 +27,21 @@ type claim struct {
 	kind              *kind
 	lease             *store.Lease
 	due               store.Time
-	attempts, crashes int // before this one
+	attempts          int // before this one
+	crashes           store.Crashes
 	input, checkpoint string
 
 	saving sync.Mutex // one write at a time, or a Report could overtake a Save and void it
 	saves  int64
 
 	running *shutdown.Run // set once, under the Runner's lock
+	hold    *store.Hold   // likewise
 	overdue store.Time    // when to warn that it has not returned
 	outcome ctx.Outcome
 	err     error
 	ending  ending
+
+	resendAt store.Time // when to write the end again, if its row was locked
 }
 
 const remindEvery = 30 * time.Second
@@ -48,20 +52,28 @@ var errExited = errors.New("the action's goroutine exited without returning")
 func (r *Runner) begin(cl *claim, launched *sync.WaitGroup) {
 	cl.ending.State = Pending
 	switch {
-	case cl.crashes >= crashLimit:
-		cl.ending = ending{State: Failed, Error: fmt.Sprintf("the process died %d times while running it", cl.crashes)}
+	case cl.crashes.Count >= store.CrashLimit:
+		cl.ending = ending{State: Failed, Error: fmt.Sprintf("the process died %d times while running it", cl.crashes.Count)}
 		r.sd.Log().Error("action failed", append(cl.fields(), zap.String("error", cl.ending.Error))...)
-	case r.mayRun(cl.lease):
-		var err error
-		if cl.running, err = r.sd.Admit(cl.lease.Context(), cl.kind.work); err == nil {
-			r.replica.Hold(1)
-			cl.overdue = r.replica.Now().Add(cl.kind.timeout + min(cl.kind.timeout, remindEvery))
-			launched.Add(1)
-			go r.execute(cl, r.observers, launched)
-			return
-		}
+	case r.mayRun(cl.lease) && r.admit(cl):
+		cl.overdue = r.replica.Now().Add(cl.kind.timeout + min(cl.kind.timeout, remindEvery))
+		launched.Add(1)
+		go r.execute(cl, r.observers, launched)
+		return
 	}
 	r.finish(cl)
+}
+
+// admit takes a claim past the replica's trials and the shutdown's gate.
+func (r *Runner) admit(cl *claim) bool {
+	if cl.hold = r.replica.Hold(cl.lease, cl.crashes, true); cl.hold == nil {
+		return false
+	}
+	var err error
+	if cl.running, err = r.sd.Admit(cl.hold.Context(), cl.kind.work); err != nil {
+		cl.hold.Done()
+	}
+	return err == nil
 }
 
 // finish frees a claim's place and queues its end. r.mu is held.
@@ -75,14 +87,18 @@ func (r *Runner) execute(cl *claim, observers []ctx.Observer, launched *sync.Wai
 	launched.Done()
 	cl.outcome, cl.err = ctx.Failed, errExited
 	defer func() {
+		cl.hold.Done()
 		cl.conclude()
 		r.mu.Lock()
 		r.finish(cl)
 		r.mu.Unlock()
-		r.replica.Hold(-1)
 		cl.running.Done()
 	}()
 	if panicked := cl.running.Do(func(c context.Context) error {
+		if err := cl.beginTrial(c); err != nil {
+			cl.outcome, cl.err = ctx.Cancelled, err
+			return nil
+		}
 		c = ctx.WithRun(context.WithValue(c, claimOf{}, cl), r.log.WithLazy(zap.String("operation", cl.id)), cl.details())
 		cl.attempt(c, observers)
 		return nil

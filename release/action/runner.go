@@ -3,12 +3,10 @@ package action
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"go.uber.org/fx"
 	"go.uber.org/zap"
@@ -36,11 +34,14 @@ type Runner struct {
 	started, active bool
 	held            map[claimKey]*claim // until the store has its end
 	ended           []*claim            // those whose end it has yet to get
-	trying          *claim              // the one suspect that may run
 	joined          *store.Lease        // the last under which the kinds were published
 	doubted         *store.Lease        // the last under which a claim went unanswered
 	lost            []*store.Lease      // earlier ones, yet to be excused
+	excuseAt        store.Time          // no sooner than this
 	look, sweep     bool                // what the next round must do
+	rewind          bool                // the next scan reads each queue from its start
+	scanAt          store.Time          // no sooner than this
+	refused         int                 // results that came too late for the store, during the shutdown
 	tell            bool
 	batch           int // the most claims or ends in one statement
 }
@@ -56,6 +57,7 @@ type kind struct {
 	// Guarded by the Runner's lock.
 	busy     int        // places taken by runs, and by claims on their way
 	due      store.Time // of the first pending operation, or 0
+	from     store.Time // its queue is read from here
 	claimed  store.Time // when one was last claimed
 	granted  int        // how many its last claim got
 	suspects bool       // one of them is due
@@ -77,7 +79,7 @@ func newRunner(p params) *Runner {
 	r := &Runner{
 		Ledger:  &Ledger{p.Replica.DB, p.Replica.Service, p.Replica.Wake},
 		replica: p.Replica, sd: p.Shutdown, log: p.Log.WithOptions(p.Shutdown.OnFatal()),
-		nudged: make(chan struct{}, 1), held: map[claimKey]*claim{}, batch: smallBatch,
+		nudged: make(chan struct{}, 1), held: map[claimKey]*claim{}, batch: firstBatch,
 	}
 	p.State.Follow(r.become)
 
@@ -94,7 +96,7 @@ func newRunner(p params) *Runner {
 		}
 	})
 	r.sd.CloseLast("actions", func(c context.Context) error {
-		c, stop := store.Parting(c)
+		c, stop := r.replica.Parting(c)
 		defer stop()
 		defer cancel()
 		context.AfterFunc(c, cancel)
@@ -102,7 +104,9 @@ func newRunner(p params) *Runner {
 		beginClose()
 		r.mu.Unlock()
 		loops.Wait()
-		return nil
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		return store.Unrecorded(len(r.ended) + r.refused)
 	})
 	return r
 }
@@ -151,30 +155,13 @@ func (r *Runner) become(role release.Role) {
 
 // mayRun reports whether an operation may start under the lease. r.mu is held.
 func (r *Runner) mayRun(lease *store.Lease) bool {
-	return r.started && r.active && lease == r.joined && lease.Valid() && r.sd.Stage() < shutdown.Notice
+	return r.started && r.active && lease == r.joined && lease.Valid() && r.sd.Stage() < shutdown.Notice && r.replica.MayStart(0)
 }
 
 func (k *kind) free() int                   { return k.concurrency - k.busy }
 func (k *kind) waiting(now store.Time) bool { return k.due != 0 && k.due <= now }
 
-func (r *Runner) nudge() {
-	select {
-	case r.nudged <- struct{}{}:
-	default:
-	}
-}
-
-const (
-	storeTimeout = 5 * time.Second
-	retryEvery   = 250 * time.Millisecond
-)
-
-// briefly is transact for the runner's own work, which no caller bounds.
-func (r *Runner) briefly(c context.Context, stmts ...store.Stmt) error {
-	c, cancel := context.WithTimeout(c, storeTimeout)
-	defer cancel()
-	return r.transact(c, stmts...)
-}
+func (r *Runner) nudge() { store.Signal(r.nudged) }
 
 // loop does rounds, one at a time. Whatever happens during one is the batch of
 // the next, so nothing waits for a batch to fill.
@@ -187,8 +174,11 @@ func (r *Runner) loop(c, closing context.Context) {
 		look, sweep = false, false
 		if len(round.stmts) > 0 {
 			err := round.run(c)
-			if outage.Note(r.sd.Log(), "claim and end operations", err); err != nil {
-				pause(closing, retryEvery)
+			if c.Err() == nil {
+				outage.Note(r.sd.Log(), "claim and end operations", err)
+			}
+			if err != nil {
+				store.Sleep(closing, store.RetryEvery, nil)
 			}
 			continue
 		}
@@ -202,9 +192,7 @@ func (r *Runner) loop(c, closing context.Context) {
 		case <-round.alarm():
 		}
 	}
-	if err := r.part(c); err != nil {
-		r.sd.Log().Warn("operations are left to be adopted, since the store did not answer", zap.Error(err))
-	}
+	r.part(c)
 }
 
 func signalled(wake <-chan struct{}) bool {
@@ -218,14 +206,19 @@ func signalled(wake <-chan struct{}) bool {
 
 // part writes the last ends, and says of whatever is still held that this
 // process did not crash.
-func (r *Runner) part(c context.Context) error {
-	for {
-		round := r.planParting()
-		if len(round.stmts) == 0 {
-			return nil
-		}
-		if err := round.run(c); err != nil && !pause(c, retryEvery) {
-			return fmt.Errorf("hand back: %w", err)
+func (r *Runner) part(c context.Context) {
+	var outage store.Outage
+	for c.Err() == nil {
+		switch round := r.planParting(); {
+		case len(round.stmts) > 0:
+			err := round.run(c)
+			if outage.Note(r.sd.Log(), "hand operations back", err); err != nil {
+				store.Sleep(c, store.RetryEvery, nil)
+			}
+		case round.next != 0:
+			store.Sleep(c, contended, nil)
+		default:
+			return
 		}
 	}
 }

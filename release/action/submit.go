@@ -3,7 +3,6 @@ package action
 import (
 	"context"
 	"database/sql"
-	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -17,7 +16,7 @@ type SubmitOption func(*submission)
 
 type submission struct {
 	id, input, key string
-	tx             func(c context.Context, query string, args []any) store.Row
+	tx             store.Tx
 }
 
 // Key makes a submission idempotent. While an operation of the kind has this
@@ -27,11 +26,12 @@ func Key(key string) SubmitOption {
 	return func(s *submission) { s.key = strings.TrimSpace(key) }
 }
 
-// InTx submits inside a transaction on the store's database. The operation
-// exists, and can start, only once that has committed.
+// InTx submits inside a transaction on the store's database, whatever its search
+// path. The operation exists, and can start, only once that has committed. A
+// transaction on another database is refused.
 func InTx(tx *sql.Tx) SubmitOption {
 	return func(s *submission) {
-		s.tx = func(c context.Context, query string, args []any) store.Row {
+		s.tx = func(c context.Context, query string, args ...any) store.Row {
 			return tx.QueryRowContext(c, query, args...)
 		}
 	}
@@ -46,7 +46,7 @@ type PgxTx[Row interface{ Scan(...any) error }] interface {
 // InPgxTx is InTx for a pgx.Tx.
 func InPgxTx[Row interface{ Scan(...any) error }](tx PgxTx[Row]) SubmitOption {
 	return func(s *submission) {
-		s.tx = func(c context.Context, query string, args []any) store.Row { return tx.QueryRow(c, query, args...) }
+		s.tx = func(c context.Context, query string, args ...any) store.Row { return tx.QueryRow(c, query, args...) }
 	}
 }
 
@@ -86,90 +86,94 @@ func (k *Kind[In, Out]) store(c context.Context, in In, s submission) (op Operat
 }
 
 const (
-	insertSQL = `INSERT INTO lastcall_actions (id, service, kind, key, input, created, due, state, holder, token, started)
-		SELECT $1, $2, $3, NULLIF($4, ''), $5, {now}, {now}, `
-	insertedSQL = ` WHERE TRUE ON CONFLICT DO NOTHING RETURNING ` + columns
-	pendingSQL  = insertSQL + `'pending', NULL, 0, 0` + insertedSQL
-	byKeySQL    = `SELECT ` + columns + `, input FROM lastcall_actions WHERE service = $1 AND kind = $2 AND key = $3`
+	insertSQL = `lastcall_actions (id, service, kind, key, input, created, due, state, holder, token, started)
+		SELECT $3, $1, $2, NULLIF($4, ''), $5, {now}, {now}, `
+	pendingSQL  = insertSQL + `'pending', NULL, 0, 0`
+	insertedSQL = ` ON CONFLICT DO NOTHING RETURNING ` + columns
+	byKeySQL    = `lastcall_actions WHERE service = $1 AND kind = $2 AND key = $3`
 )
 
-// submit returns the operation that has s's key, with its input, or else the new one.
+// submit returns the new operation, or else the one that has s's key, with its input.
 func (k *kind) submit(c context.Context, s submission) (op Operation, input string, err error) {
-	stmts := []store.Stmt{op.into(store.SQL(pendingSQL, s.id, k.service, k.name, s.key, s.input))}
-	if s.key != "" {
-		stmts = append(stmts, op.into(store.SQL(byKeySQL, k.service, k.name, s.key), &input))
-	}
-	notify := store.Notify(k.service, workTopic)
 	if s.tx != nil {
-		err = k.within(c, s, append(stmts, notify))
-		return op, input, err
+		return k.submitWithin(c, s)
 	}
+	insert := op.into(store.SQL(`INSERT INTO `+pendingSQL+` WHERE TRUE`+insertedSQL, k.service, k.name, s.id, s.key, s.input))
+	var stmts []store.Stmt
 
-	// PostgreSQL commits transactions that notify one at a time. So of
-	// submissions that overlap, only the first does, and the loop speaks for the rest.
+	// Of submissions that overlap, only the first notifies, and the loop speaks for the rest.
 	told := k.submitting.Add(1) == 1
 	defer k.submitting.Add(-1)
-	if cl := k.reserve(s); cl != nil {
+	cl, from := k.reserve(s)
+	if cl != nil {
 		told = false
-		stmts[0].SQL = insertSQL + `CASE WHEN may THEN 'running' ELSE 'pending' END, CASE WHEN may THEN $6 END,
+		insert.SQL = `INSERT INTO ` + insertSQL + `CASE WHEN may THEN 'running' ELSE 'pending' END, CASE WHEN may THEN $6 END,
 			CASE WHEN may THEN 1 ELSE 0 END, CASE WHEN may THEN {now} ELSE 0 END
-			FROM (SELECT ` + k.replica.MayClaim("$6") + ` AS may) AS m` + insertedSQL
-		stmts[0].Args = append(stmts[0].Args, cl.lease.ID)
-		defer func() { k.confirm(cl, op, err) }()
+			FROM (SELECT ` + k.replica.MayClaim("$6") + ` AND NOT EXISTS (SELECT 1` + queueSQL + ` AND due >= $7 AND due <= {now}) AS may
+				LIMIT 1) AS m WHERE TRUE` + insertedSQL
+		insert.Args = append(insert.Args, cl.lease.ID, from)
 	} else if told {
-		stmts = append(stmts, notify)
+		stmts = append(stmts, store.Notify(k.service, workTopic))
 	}
-	if s.key == "" {
-		err = k.db.Run(c, stmts...)
-	} else {
-		err = k.transact(c, stmts...)
+	var first Operation
+	if s.key != "" {
+		stmts = append(stmts, first.into(store.SQL(`SELECT `+columns+`, input FROM `+byKeySQL+` AND id <> $4`, k.service, k.name, s.key, s.id), &input))
 	}
-	if err == nil && op.State == Pending {
+	err = k.db.Run(c, append(stmts, insert)...)
+	if cl != nil {
+		k.confirm(cl, op, err)
+	}
+	if err != nil || op.ID == "" {
+		return first, input, err
+	}
+	if op.State == Pending {
 		k.announce(told)
 	}
+	return op, s.input, nil
+}
+
+// submitWithin is submit in the author's transaction.
+func (k *kind) submitWithin(c context.Context, s submission) (op Operation, input string, err error) {
+	var created store.Time
+	err = k.db.Within(c, s.tx, store.SQL(`INSERT INTO {schema}`+pendingSQL+` WHERE {same database} ON CONFLICT DO NOTHING RETURNING created, {transaction}`,
+		k.service, k.name, s.id, s.key, s.input).Into((*int64)(&created)), func() { k.announce(false) })
+	if err != nil || created != 0 {
+		return Operation{ID: s.id, Kind: k.name, State: Pending, Created: created.Time(), Due: created.Time()}, s.input, err
+	}
+	err = k.db.Within(c, s.tx, op.into(store.SQL(`SELECT `+columns+`, input, {transaction} FROM {schema}`+byKeySQL+` AND {same database}`,
+		k.service, k.name, s.key), &input), func() {})
 	return op, input, err
 }
 
-// within runs statements, of at most one row each, in the author's transaction.
-func (k *kind) within(c context.Context, s submission, stmts []store.Stmt) error {
-	for _, stmt := range stmts {
-		query, args := k.db.Dialect().Bind(stmt)
-		if stmt.Row == nil {
-			stmt = stmt.Into(new(any))
-		}
-		if err := stmt.Row(s.tx(c, query, args)); err != nil && !errors.Is(err, sql.ErrNoRows) {
-			return err
-		}
-	}
-	return nil
-}
-
-// reserve takes a free place for s, if nothing waits ahead of it. Then it is
-// stored as already claimed, and starts after one commit instead of two.
-func (k *kind) reserve(s submission) *claim {
+// reserve takes a free place for s, and says where its queue begins. Unless the
+// store has something waiting there, s is then stored as already claimed, and
+// starts after one commit instead of two.
+func (k *kind) reserve(s submission) (*claim, store.Time) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	lease := k.replica.Lease()
 	if !k.mayRun(lease) || k.free() == 0 || k.waiting(k.replica.Now()) || k.suspects {
-		return nil
+		return nil, 0
 	}
 	cl := &claim{kind: k, lease: lease, claimKey: claimKey{s.id, 1}, input: s.input}
 	k.busy++
 	k.held[cl.claimKey] = cl
-	return cl
+	return cl, k.from
 }
 
 // confirm starts a reserved claim if the store has granted it.
 func (k *kind) confirm(cl *claim, op Operation, err error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if err == nil && op.ID == cl.id && op.State == Running {
+	if err == nil && op.State == Running {
 		cl.due = store.At(op.Created)
 		k.begin(cl, new(sync.WaitGroup))
 		return
 	}
 	k.busy--
-	delete(k.held, cl.claimKey)
+	if k.held[cl.claimKey] == cl { // if it was stored as pending, the loop may have claimed it
+		delete(k.held, cl.claimKey)
+	}
 	if err != nil {
 		k.doubted = cl.lease
 	}

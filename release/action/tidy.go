@@ -25,7 +25,7 @@ func (r *Runner) tidy(c context.Context) {
 		every = min(every, max(k.retention, time.Second))
 	}
 	var outage store.Outage
-	for wait := time.Second; pause(c, wait); wait = every {
+	for wait := time.Second; store.Sleep(c, wait, nil); wait = every {
 		if r.replica.Lease() == nil {
 			continue
 		}
@@ -43,7 +43,7 @@ type tally struct {
 func (r *Runner) tidyOnce(c context.Context) error {
 	const ofTally = ofKind + ` AND a.state = t.state`
 	var behind []tally
-	err := r.briefly(c,
+	err := r.replica.Call(c,
 		store.SQL(`DELETE FROM lastcall_action_kinds WHERE lease IN
 			(SELECT lease FROM lastcall_action_kinds k WHERE `+store.Gone("k.lease")+` {skip locked k})`),
 		store.SQL(`SELECT kind, state, {now} - retention FROM lastcall_action_tallies t WHERE service = $1
@@ -58,7 +58,7 @@ func (r *Runner) tidyOnce(c context.Context) error {
 		for more := true; more && err == nil; {
 			began := time.Now()
 			if more, err = r.tidyStep(c, t); more {
-				pause(c, time.Since(began)) // leaves the store to others half of the time
+				store.Sleep(c, time.Since(began), nil) // leaves the store to others half of the time
 			}
 		}
 	}
@@ -79,22 +79,12 @@ func (r *Runner) tidyStep(c context.Context, t tally) (more bool, err error) {
 	next := `COALESCE((SELECT ended` + counted + `$4 ORDER BY ended LIMIT 1 OFFSET $5), $4)`
 	var upto store.Time
 	var removed int
-	err = r.briefly(c,
+	err = r.replica.Call(c,
 		with(lockTally+this),
 		with(`UPDATE lastcall_action_tallies AS t SET tally = tally -
 			(SELECT COUNT(*) FROM (SELECT ended`+expired+`) AS e WHERE e.ended <= t.upto)`+this, t.expired, int64(tidyBatch)),
-		with(`DELETE FROM lastcall_actions WHERE id `+r.among(`SELECT id`+expired)+` RETURNING 1`, t.expired, int64(tidyBatch)).
-			Each(func(store.Row) error { removed++; return nil }),
+		with(`DELETE FROM lastcall_actions WHERE id `+r.among(`SELECT id`+expired), t.expired, int64(tidyBatch)).Count(&removed),
 		with(`UPDATE lastcall_action_tallies AS t SET upto = `+next+`, tally = tally + (SELECT COUNT(*)`+counted+next+`)`+
 			this+` AND upto < $4 RETURNING upto`, goal, int64(20*tidyBatch)).Into(&upto))
 	return removed == tidyBatch || upto != 0 && upto < goal, err
-}
-
-// pause waits for d, and is false once c has ended.
-func pause(c context.Context, d time.Duration) bool {
-	select {
-	case <-c.Done():
-	case <-time.After(d):
-	}
-	return c.Err() == nil
 }

@@ -2,7 +2,7 @@
 CREATE TABLE IF NOT EXISTS lastcall_tasks (
     service   TEXT NOT NULL,
     name      TEXT NOT NULL,
-    schedule  TEXT NOT NULL,
+    schedule  TEXT NOT NULL,                  -- '' until it is registered; '(removed...)' after
     mark      BIGINT NOT NULL,                -- slots up to here are used
     next      BIGINT NOT NULL,
     paused    BOOLEAN NOT NULL DEFAULT FALSE,
@@ -23,7 +23,8 @@ CREATE TABLE IF NOT EXISTS lastcall_tasks (
 CREATE INDEX IF NOT EXISTS lastcall_tasks_open ON lastcall_tasks (service)
     WHERE holder IS NOT NULL OR owed OR triggered OR paused;
 
--- The last runs of each task, in a ring.
+-- The last runs of each task, in a ring. The row without a name keeps the
+-- highest token of any task that has been deleted.
 CREATE TABLE IF NOT EXISTS lastcall_runs (
     service TEXT NOT NULL,
     name    TEXT NOT NULL,

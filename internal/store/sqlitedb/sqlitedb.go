@@ -3,28 +3,22 @@ package sqlitedb
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
-	"math/rand/v2"
-	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
-
-	"modernc.org/sqlite"
-	sqlite3 "modernc.org/sqlite/lib"
 
 	"github.com/lastcall/lastcall/internal/store"
 )
 
 // Dialect is SQLite's. The store's clock is the machine's.
 var Dialect = &store.Dialect{
-	Now:        `$now`,
-	NowArg:     func() any { return sql.Named("now", time.Now().UnixMicro()) },
+	Clock:      func() store.Time { return store.Time(time.Now().UnixMicro()) },
+	Param:      `?`, // to SQLite, $1 is a name, which drivers bind in different ways
+	Address:    `rowid`,
 	Notify:     `INSERT INTO lastcall_signals VALUES ($1, 1) ON CONFLICT DO UPDATE SET count = count + 1`,
 	Lookup:     `CROSS JOIN %s %s ON %s`,
 	SkipLocked: func(string) string { return "" }, // writers take turns
@@ -36,8 +30,7 @@ var Dialect = &store.Dialect{
 		}
 		return fmt.Sprintf(`(SELECT %s FROM json_each(%s)) AS x`, strings.Join(list, ", "), param)
 	},
-	Among:     `IN (%s)`,
-	Indexed:   `SELECT 1`,
+	Among:     func(sel string) string { return `IN (` + sel + `)` },
 	HasSchema: `SELECT EXISTS (SELECT 1 FROM sqlite_schema WHERE name = 'lastcall_schema')`,
 	Preamble: `-- Wake-ups between processes.
 CREATE TABLE IF NOT EXISTS lastcall_signals (
@@ -50,13 +43,15 @@ CREATE TABLE IF NOT EXISTS lastcall_signals (
 const listenEvery = 50 * time.Millisecond
 
 type db struct {
-	sql  *sql.DB
-	path string
-	// Writers pass queue and then turn, in order of arrival. The lease skips queue.
-	queue, turn chan struct{}
-	notified    chan struct{}
-	prepared    sync.Map // SQL to *sql.Stmt
-	wal         atomic.Bool
+	files files
+	// Each lane sends one transaction at a time to the writer, which takes them in turn.
+	queues   [store.Leases + 1]store.Turns
+	writing  store.Turns
+	notified chan struct{}
+	wal      bool // the journal mode has been set; guarded by writing
+
+	// Made on first use, when the app's constructors have opened what they open.
+	pools func() (*pools, error)
 }
 
 // Open returns the store in a file, which is created with its folder if need be.
@@ -72,139 +67,21 @@ func Open(path string) (store.DB, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open the SQLite store: %w", err)
 	}
-	dsn := url.URL{
-		Scheme:   "file",
-		Path:     "/" + strings.TrimPrefix(filepath.ToSlash(path), "/"),
-		RawQuery: "_txlock=immediate&_pragma=synchronous(FULL)",
+	d := &db{files: files{path: path}, writing: make(store.Turns, 1), notified: make(chan struct{}, 1)}
+	for lane := range d.queues {
+		d.queues[lane] = make(store.Turns, 1)
 	}
-	conns, err := sql.Open("sqlite", dsn.String())
-	if err != nil {
-		return nil, err
-	}
-	conns.SetMaxIdleConns(8)
-	one := func() chan struct{} { return make(chan struct{}, 1) }
-	return &db{sql: conns, path: path, queue: one(), turn: one(), notified: one()}, nil
+	d.pools = sync.OnceValues(func() (*pools, error) { return openPools(path) })
+	return d, nil
 }
 
 func (*db) Dialect() *store.Dialect { return Dialect }
-func (d *db) Close() error          { return d.sql.Close() }
 
-func (d *db) Run(c context.Context, stmts ...store.Stmt) error {
-	for _, s := range stmts {
-		if !strings.HasPrefix(s.SQL, "SELECT") {
-			return holding(c, d.queue, func() error { return d.RunUrgent(c, stmts...) })
-		}
+func (d *db) Close() error {
+	if p, _ := d.pools(); p != nil {
+		return p.close()
 	}
-	return d.run(c, stmts, true)
-}
-
-func (d *db) RunUrgent(c context.Context, stmts ...store.Stmt) error {
-	err := holding(c, d.turn, func() error { return d.run(c, stmts, false) })
-	for _, s := range stmts {
-		if s.SQL == "{notify}" {
-			select {
-			case d.notified <- struct{}{}:
-			default:
-			}
-		}
-	}
-	return err
-}
-
-func (d *db) Script(c context.Context, script string) error {
-	return d.transact(c, false, func(tx *sql.Tx) error {
-		_, err := tx.ExecContext(c, script)
-		return err
-	})
-}
-
-func (d *db) run(c context.Context, stmts []store.Stmt, readOnly bool) error {
-	return d.transact(c, readOnly, func(tx *sql.Tx) error {
-		for _, s := range stmts {
-			if err := d.query(c, tx, s); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-}
-
-func (d *db) query(c context.Context, tx *sql.Tx, s store.Stmt) error {
-	text, args := Dialect.Bind(s)
-	stmt, ok := d.prepared.Load(text)
-	if !ok {
-		fresh, err := d.sql.PrepareContext(c, text)
-		if err != nil {
-			return err
-		}
-		if stmt, ok = d.prepared.LoadOrStore(text, fresh); ok {
-			_ = fresh.Close()
-		}
-	}
-	rows, err := tx.StmtContext(c, stmt.(*sql.Stmt)).QueryContext(c, args...)
-	if err != nil {
-		return err
-	}
-	defer rows.Close()
-	for rows.Next() {
-		if s.Row != nil {
-			if err := s.Row(rows); err != nil {
-				return err
-			}
-		}
-	}
-	return rows.Err()
-}
-
-// transact waits here for the file's lock: SQLite's own wait ignores c, and
-// backs off for so long that a busy neighbour could starve a renewal.
-func (d *db) transact(c context.Context, readOnly bool, f func(*sql.Tx) error) error {
-	for {
-		tx, err := d.begin(c, readOnly)
-		if err == nil {
-			if err = f(tx); err == nil {
-				err = tx.Commit()
-			}
-			_ = tx.Rollback()
-		}
-		e, ok := errors.AsType[*sqlite.Error](err)
-		if !ok {
-			return err
-		}
-		switch err = fmt.Errorf("%s: %w", d.path, err); e.Code() & 0xff {
-		case sqlite3.SQLITE_BUSY:
-		case sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CORRUPT:
-			return store.Permanent(err)
-		default:
-			return err
-		}
-		select {
-		case <-c.Done():
-			return err
-		case <-time.After(time.Millisecond + rand.N(time.Millisecond)):
-		}
-	}
-}
-
-// begin leaves the journal mode, which is kept in the file, alone until the first write.
-func (d *db) begin(c context.Context, readOnly bool) (*sql.Tx, error) {
-	if !readOnly && !d.wal.Load() {
-		if _, err := d.sql.ExecContext(c, `PRAGMA journal_mode = WAL`); err != nil {
-			return nil, err
-		}
-		d.wal.Store(true)
-	}
-	return d.sql.BeginTx(c, &sql.TxOptions{ReadOnly: readOnly})
-}
-
-func holding(c context.Context, lock chan struct{}, f func() error) error {
-	select {
-	case lock <- struct{}{}:
-		defer func() { <-lock }()
-		return f()
-	case <-c.Done():
-		return c.Err()
-	}
+	return nil
 }
 
 func (d *db) Listen(c context.Context, heard func(string)) error {
@@ -220,7 +97,7 @@ func (d *db) Listen(c context.Context, heard func(string)) error {
 		return err
 	})
 	for heard(""); ; {
-		if err := d.Run(c, read); err != nil {
+		if err := d.RunIn(c, store.Claims, read); err != nil {
 			return err
 		}
 		select {

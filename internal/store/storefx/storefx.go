@@ -24,7 +24,7 @@ func Module(open any) fx.Option {
 }
 
 func newReplica(db store.DB, s release.Settings, sd *shutdown.Coordinator, lc fx.Lifecycle) (*store.Replica, error) {
-	r := &store.Replica{DB: db, Service: s.Service, Release: s.Release, Log: sd.Log()}
+	r := &store.Replica{DB: db, Service: s.Service, Release: s.Release, Term: store.Term(s.Lease), Log: sd.Log()}
 	sd.CloseLast("store", func(c context.Context) error {
 		r.Close(c)
 		return db.Close()
