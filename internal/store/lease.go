@@ -20,7 +20,7 @@ type Term time.Duration
 func (t Term) renewEvery() time.Duration { return min(time.Duration(t)/6, time.Second) }
 
 // renewTimeout leaves time to try another connection.
-func (t Term) renewTimeout() time.Duration { return min(time.Duration(t)/3, 5*time.Second) }
+func (t Term) renewTimeout() time.Duration { return min(time.Duration(t)/3, 10*time.Second) }
 
 // roundTimeout keeps what a silent connection delays within the term.
 func (t Term) roundTimeout() time.Duration { return time.Duration(t) * 2 / 3 }

@@ -62,7 +62,7 @@ func starved(late time.Duration) error {
 	metrics.Read(waiting)
 	switch n, processors := int(waiting[0].Value.Uint64()), runtime.GOMAXPROCS(0); {
 	case n > crowd*processors:
-		return fmt.Errorf("%w: %d goroutines are waiting to run, and GOMAXPROCS is %d", errNoProcessor, n, processors)
+		return fmt.Errorf("%w: %d goroutines are waiting to run, and GOMAXPROCS is %d; give it more CPU, or raise LASTCALL_LEASE", errNoProcessor, n, processors)
 	case late > time.Second/2:
 		return fmt.Errorf("%w: it was stopped or held up for %v or more", errNoProcessor, late.Round(time.Millisecond))
 	}
