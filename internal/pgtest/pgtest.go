@@ -1,4 +1,8 @@
 // Package pgtest gives a test a real PostgreSQL of its own, on loopback.
+//
+// It runs the newest of Debian's servers, or else the one on PATH. PGTEST_BIN names
+// the folder of another. Under root the server runs as the user postgres or nobody,
+// who must be able to enter that folder.
 package pgtest
 
 import (
@@ -6,6 +10,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
+	neturl "net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -82,8 +87,9 @@ func (s *Server) Resume() {
 }
 
 // Pooler starts a PgBouncer in transaction mode, with two server connections for
-// each database, and returns url as changed to go through it.
-func (s *Server) Pooler(t testing.TB, url string) string {
+// each database, and returns url as changed to go through it. It admits the user
+// of url. Settings are lines of its configuration, such as "default_pool_size = 20".
+func (s *Server) Pooler(t testing.TB, url string, settings ...string) string {
 	t.Helper()
 	program, err := exec.LookPath("/usr/sbin/pgbouncer")
 	if err != nil {
@@ -92,7 +98,9 @@ func (s *Server) Pooler(t testing.TB, url string) string {
 	dir, addr := scratch(t), freeAddr(t)
 	_, from, _ := net.SplitHostPort(addr)
 	_, to, _ := net.SplitHostPort(s.Addr)
-	must(t, os.WriteFile(filepath.Join(dir, "users"), fmt.Appendf(nil, "%q %q\n", "postgres", Password), 0o644))
+	user := parseURL(t, url).User
+	password, _ := user.Password()
+	must(t, os.WriteFile(filepath.Join(dir, "users"), fmt.Appendf(nil, "%q %q\n", user.Username(), password), 0o644))
 	must(t, os.WriteFile(filepath.Join(dir, "ini"), fmt.Appendf(nil, `[databases]
 * = host=127.0.0.1 port=%s
 [pgbouncer]
@@ -104,7 +112,8 @@ auth_file = users
 pool_mode = transaction
 default_pool_size = 2
 server_round_robin = 1
-`, to, from), 0o644))
+%s
+`, to, from, strings.Join(settings, "\n")), 0o644))
 	p := serve(t, command(t, dir, program, "ini"), "process up")
 	t.Cleanup(func() { p.Kill() })
 	return strings.Replace(url, s.Addr, addr, 1)
@@ -126,6 +135,13 @@ func (s *Server) url(database string) string {
 	return fmt.Sprintf("postgres://postgres:%s@%s/%s?sslmode=disable", Password, s.Addr, database)
 }
 
+func parseURL(t testing.TB, text string) *neturl.URL {
+	t.Helper()
+	url, err := neturl.Parse(text)
+	must(t, err)
+	return url
+}
+
 func serve(t testing.TB, cmd *exec.Cmd, ready string) *proc.Process {
 	t.Helper()
 	p, err := proc.Start(cmd)
@@ -141,6 +157,9 @@ func serve(t testing.TB, cmd *exec.Cmd, ready string) *proc.Process {
 
 func binaries(t testing.TB) string {
 	t.Helper()
+	if dir := os.Getenv("PGTEST_BIN"); dir != "" {
+		return dir
+	}
 	if found, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb"); len(found) > 0 {
 		return filepath.Dir(found[len(found)-1])
 	}
