@@ -23,8 +23,8 @@ const (
 // socketBuffer is small, so that a large answer that nobody reads blocks the server.
 const socketBuffer = 128 << 10
 
-// Proxy stands between one client and a Server or its Pooler, as a network that
-// can fail. It does not carry TLS.
+// Proxy stands between one client and a Server, its Pooler or another Proxy, as a
+// network that can fail. It does not carry TLS.
 type Proxy struct {
 	URL string
 
@@ -96,6 +96,13 @@ func (p *Proxy) Cut() {
 	for k := range p.links {
 		p.close(k)
 	}
+}
+
+// Connections returns how many connections are open.
+func (p *Proxy) Connections() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.links)
 }
 
 func (p *Proxy) hang(requests, answers bool) {

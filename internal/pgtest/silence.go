@@ -2,12 +2,13 @@ package pgtest
 
 import "bytes"
 
-// trap waits for the place in the traffic at which a connection is to go silent.
+// trap waits for a place in the traffic.
 type trap struct {
 	direction Direction
 	// find is given the traffic piece by piece, and says how much of the last piece is to pass.
 	find   func(data []byte) (pass int, found bool)
 	sprung chan struct{}
+	call   func() // instead of silencing the connection, if not nil
 }
 
 // Silence lets so many more bytes pass in a direction, over all connections, and
@@ -17,22 +18,19 @@ type trap struct {
 // side has closed it, and is no longer read. It stays so until EndSilence, Cut or
 // the end of the test. Other connections work, and so do new ones.
 //
-// Silence, SilenceAt and Withhold each replace an earlier call that is still waiting.
+// Silence, SilenceAt, Withhold and Before each replace an earlier call that is still waiting.
 func (p *Proxy) Silence(d Direction, after int) <-chan struct{} {
 	return p.setTrap(d, func(data []byte) (int, bool) {
 		pass := after
 		after -= len(data)
 		return pass, after < 0
-	})
+	}, nil)
 }
 
 // SilenceAt is Silence just before the next appearance of a text. In an answer, it
 // can miss a text that is split between two reads.
 func (p *Proxy) SilenceAt(d Direction, text string) <-chan struct{} {
-	return p.setTrap(d, func(data []byte) (int, bool) {
-		i := bytes.Index(data, []byte(text))
-		return i, i >= 0
-	})
+	return p.setTrap(d, findText(text), nil)
 }
 
 // Withhold is Silence before the last n bytes of the next request that contains a
@@ -41,10 +39,16 @@ func (p *Proxy) SilenceAt(d Direction, text string) <-chan struct{} {
 func (p *Proxy) Withhold(text string, n int) <-chan struct{} {
 	return p.setTrap(Requests, func(request []byte) (int, bool) {
 		return max(len(request)-n, 0), bytes.Contains(request, []byte(text))
-	})
+	}, nil)
 }
 
-// EndSilence closes the silent connections, and calls off a silence that has not begun.
+// Before calls f where SilenceAt would silence a connection, and then lets the
+// traffic go on. f must not use the proxy.
+func (p *Proxy) Before(d Direction, text string, f func()) <-chan struct{} {
+	return p.setTrap(d, findText(text), f)
+}
+
+// EndSilence closes the silent connections, and calls off what is still waiting.
 func (p *Proxy) EndSilence() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -56,15 +60,22 @@ func (p *Proxy) EndSilence() {
 	}
 }
 
-func (p *Proxy) setTrap(d Direction, find func([]byte) (int, bool)) <-chan struct{} {
+func findText(text string) func([]byte) (int, bool) {
+	return func(data []byte) (int, bool) {
+		i := bytes.Index(data, []byte(text))
+		return i, i >= 0
+	}
+}
+
+func (p *Proxy) setTrap(d Direction, find func([]byte) (int, bool), call func()) <-chan struct{} {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.trap = &trap{d, find, make(chan struct{})}
+	p.trap = &trap{d, find, make(chan struct{}), call}
 	return p.trap.sprung
 }
 
-// spring returns the part of data that may pass, and silences the link if the
-// trap was waiting for this data. It needs p.mu.
+// spring returns the part of data that may pass, and sets off the trap if it was
+// waiting for this data. It needs p.mu.
 func (p *Proxy) spring(k *link, d Direction, data []byte) []byte {
 	if p.trap == nil || p.trap.direction != d || len(data) == 0 || k.closed {
 		return data
@@ -73,8 +84,12 @@ func (p *Proxy) spring(k *link, d Direction, data []byte) []byte {
 	if !found {
 		return data
 	}
-	k.silent = true
+	if p.trap.call != nil {
+		p.trap.call()
+	} else {
+		k.silent, data = true, data[:pass]
+	}
 	close(p.trap.sprung)
 	p.trap = nil
-	return data[:pass]
+	return data
 }
