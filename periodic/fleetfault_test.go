@@ -31,14 +31,17 @@ func TestClaimsOverABadNetwork(t *testing.T) {
 		})
 	}
 	storetest.Suite{
-		"a hung renewal cancels the run in time":  through(hungRenewal),
-		"a claim whose answer is lost is run":     through(lostAnswer),
-		"an end that fails is written again":      through(failedEnd),
-		"an end that is not recorded is reported": through(hungAtStop),
-		"a lease lost in a shutdown cancels too":  through(lostWhileStopping),
-		"a stuck hook does not prolong a run":     through(lostBehindAStuckHook),
-		"the store's clock jumps":                 onShop(storeClockJumps),
-		"the store may come up later":             through(lateStore),
+		"a hung renewal cancels the run in time":     through(hungRenewal),
+		"a claim whose answer is lost is run":        through(lostAnswer),
+		"an end that fails is written again":         through(failedEnd),
+		"an end that is not recorded is reported":    through(hungAtStop),
+		"a lease lost in a shutdown cancels too":     through(lostWhileStopping),
+		"a stuck hook does not prolong a run":        through(lostBehindAStuckHook),
+		"a long lease outlasts a long outage":        through(longLease),
+		"a slow store gets every end":                onShop(slowEnds),
+		"ends cost the same whatever the statistics": onShop(endsOnAnAnalyzedTable),
+		"the store's clock jumps":                    onShop(storeClockJumps),
+		"the store may come up later":                through(lateStore),
 	}.On(t, func(t *testing.T) storetest.Place {
 		return storetest.Place{Address: server.Database(t), Server: server}
 	})
@@ -59,6 +62,10 @@ func hungRenewal(s *shop, proxy *pgtest.Proxy) {
 	if cause := context.Cause(first.c); !errors.Is(cause, ctx.ErrLeaseLost) || !at.Before(expires.Time()) {
 		s.Fatalf("cancelled by %v at %v; the lease expires at %v", cause, at, expires.Time())
 	}
+	storetest.Eventually(s, "the log gives the cause", func() bool {
+		lost := a.Log("the lease was lost, and the runs under it are cancelled")
+		return len(lost) > 0 && lost[0].Fields["cause"] != ""
+	})
 	if r := a.Call("GET", "/ready", ""); r.Status != 200 {
 		s.Fatalf("%+v", r)
 	}
@@ -189,4 +196,58 @@ func lateStore(s *shop, proxy *pgtest.Proxy) {
 	}
 	proxy.Heal()
 	s.history("succeeded")
+}
+
+func longLease(s *shop, proxy *pgtest.Proxy) {
+	s.env["LASTCALL_LEASE"] = " 1M "
+	s.start("v1", s.job(once, firstBlocks))
+	run := s.await(1)
+	proxy.Hang()
+	store.Sleep(run.c, 7*time.Second, nil)
+	if proxy.Heal(); run.c.Err() != nil || s.status().Tasks[0].Holder == "" {
+		s.Fatal(context.Cause(run.c), s.status())
+	}
+}
+
+// many starts a replica whose tasks each run once, until the gate is closed.
+func (s *shop) many(tasks int, before func()) (_ *member, gate chan bool) {
+	a, began := s.start("v1", noTask), make(chan bool, tasks)
+	gate = make(chan bool)
+	for i := range tasks {
+		s.ok(a.Add(fmt.Sprint(i), yearly, func(context.Context) error { began <- true; <-gate; return nil }))
+	}
+	storetest.Eventually(s, "the tasks are registered", func() bool { return s.rows(`lastcall_tasks`) == tasks })
+	before()
+	s.ok(s.db.Run(s.Context(), store.SQL(`UPDATE lastcall_tasks SET triggered = TRUE`)))
+	storetest.Eventually(s, "the tasks run", func() bool { return len(began) == tasks })
+	return a, gate
+}
+
+func slowEnds(s *shop) {
+	const tasks = 1600
+	a, gate := s.many(tasks, func() {
+		s.ok(s.db.Script(s.Context(), `CREATE FUNCTION slow() RETURNS TRIGGER LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_sleep(0.8); RETURN NULL; END $$;
+			CREATE TRIGGER slow AFTER INSERT ON lastcall_runs EXECUTE FUNCTION slow()`))
+	})
+	close(gate)
+	if report := a.Stop(); report.ExitCode != 0 || s.rows(`lastcall_runs WHERE outcome = 'succeeded'`) != tasks {
+		s.Fatalf("%d ends: %v", s.rows(`lastcall_runs`), report)
+	}
+}
+
+// endsOnAnAnalyzedTable counts the index entries that are read, which does not depend on the machine.
+func endsOnAnAnalyzedTable(s *shop) {
+	const tasks = 2000
+	a, gate := s.many(tasks, func() { pgtest.Exec(s, s.place.Address, `VACUUM ANALYZE`) })
+	close(gate)
+	a.Stop()
+	var read int
+	storetest.Eventually(s, "the statistics are in", func() (in bool) {
+		s.ok(s.db.Run(s.Context(), store.SQL(`SELECT n_tup_ins = $1, (SELECT CAST(SUM(idx_tup_read) AS BIGINT) FROM pg_stat_user_indexes WHERE relname = 'lastcall_tasks')
+			FROM pg_stat_user_tables WHERE relname = 'lastcall_runs'`, int64(tasks)).Into(&in, &read)))
+		return in
+	})
+	if read > tasks*tasks/10 {
+		s.Errorf("%d entries were read for %d tasks", read, tasks)
+	}
 }

@@ -29,6 +29,7 @@ func TestABadSettingStopsTheStart(t *testing.T) {
 		{"LASTCALL_CLOSE_GRACE", "999999h", "30 days"}, {"LASTCALL_ENV", "prod", "production or development"},
 		{"LASTCALL_SHUTDOWN", "fast", "graceful or immediate"}, {"LASTCALL_ADDR", "8080", ":8080"},
 		{"LASTCALL_ROLE", "primary", "standby"}, {"LASTCALL_LOG_LEVEL", "loud", "debug"},
+		{"LASTCALL_LEASE", "30", "as in 30s"}, {"LASTCALL_LEASE", "0s", "2s to 1h"}, {"LASTCALL_LEASE", "2h", "2s to 1h"},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			want(t, runtimetest.Env{tc[0]: tc[1]}.Launch(t).Wait(), 3, "start failed: "+tc[0]+"=", tc[2])

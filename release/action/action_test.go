@@ -45,6 +45,7 @@ func TestConformance(t *testing.T) {
 		"a lost lease is no crash":            lostLease,
 		"a stubborn run keeps its lease":      stubborn,
 		"a report does not displace a save":   reportsBesideSaves,
+		"operations start in order":           inOrder,
 		"a retry only ever brings forward":    retryKeepsThePlace,
 	}
 	// All at once, under the race detector, they would starve each other's leases.

@@ -5,7 +5,6 @@ import (
 	"database/sql"
 	"fmt"
 	"strings"
-	"sync"
 
 	"github.com/lastcall/lastcall/internal/store"
 	"github.com/lastcall/lastcall/internal/valid"
@@ -104,14 +103,14 @@ func (k *kind) submit(c context.Context, s submission) (op Operation, input stri
 	// Of submissions that overlap, only the first notifies, and the loop speaks for the rest.
 	told := k.submitting.Add(1) == 1
 	defer k.submitting.Add(-1)
-	cl, from := k.reserve(s)
-	if cl != nil {
+	place := k.reserve(s)
+	if place != nil {
 		told = false
 		insert.SQL = `INSERT INTO ` + insertSQL + `CASE WHEN may THEN 'running' ELSE 'pending' END, CASE WHEN may THEN $6 END,
 			CASE WHEN may THEN 1 ELSE 0 END, CASE WHEN may THEN {now} ELSE 0 END
 			FROM (SELECT ` + k.replica.MayClaim("$6") + ` AND NOT EXISTS (SELECT 1` + queueSQL + ` AND due >= $7 AND due <= {now}) AS may
 				LIMIT 1) AS m WHERE TRUE` + insertedSQL
-		insert.Args = append(insert.Args, cl.lease.ID, from)
+		insert.Args = append(insert.Args, place.claim.lease.ID, place.from)
 	} else if told {
 		stmts = append(stmts, store.Notify(k.service, workTopic))
 	}
@@ -120,8 +119,8 @@ func (k *kind) submit(c context.Context, s submission) (op Operation, input stri
 		stmts = append(stmts, first.into(store.SQL(`SELECT `+columns+`, input FROM `+byKeySQL+` AND id <> $4`, k.service, k.name, s.key, s.id), &input))
 	}
 	err = k.db.Run(c, append(stmts, insert)...)
-	if cl != nil {
-		k.confirm(cl, op, err)
+	if place != nil {
+		k.confirm(place, op, err)
 	}
 	if err != nil || op.ID == "" {
 		return first, input, err
@@ -143,41 +142,6 @@ func (k *kind) submitWithin(c context.Context, s submission) (op Operation, inpu
 	err = k.db.Within(c, s.tx, op.into(store.SQL(`SELECT `+columns+`, input, {transaction} FROM {schema}`+byKeySQL+` AND {same database}`,
 		k.service, k.name, s.key), &input), func() {})
 	return op, input, err
-}
-
-// reserve takes a free place for s, and says where its queue begins. Unless the
-// store has something waiting there, s is then stored as already claimed, and
-// starts after one commit instead of two.
-func (k *kind) reserve(s submission) (*claim, store.Time) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	lease := k.replica.Lease()
-	if !k.mayRun(lease) || k.free() == 0 || k.waiting(k.replica.Now()) || k.suspects {
-		return nil, 0
-	}
-	cl := &claim{kind: k, lease: lease, claimKey: claimKey{s.id, 1}, input: s.input}
-	k.busy++
-	k.held[cl.claimKey] = cl
-	return cl, k.from
-}
-
-// confirm starts a reserved claim if the store has granted it.
-func (k *kind) confirm(cl *claim, op Operation, err error) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if err == nil && op.State == Running {
-		cl.due = store.At(op.Created)
-		k.begin(cl, new(sync.WaitGroup))
-		return
-	}
-	k.busy--
-	if k.held[cl.claimKey] == cl { // if it was stored as pending, the loop may have claimed it
-		delete(k.held, cl.claimKey)
-	}
-	if err != nil {
-		k.doubted = cl.lease
-	}
-	k.nudge()
 }
 
 // announce has the loop look for new work and, unless they were told, tell the other replicas.

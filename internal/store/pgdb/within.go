@@ -38,7 +38,11 @@ func (d *db) Within(c context.Context, tx store.Tx, s store.Stmt, ended func()) 
 	}
 	// The server may have restarted since the store last connected.
 	now := new(home)
-	if err := d.Run(c, store.SQL(`SELECT `+homeColumns).Into(&now.schema, &now.sameDatabase)); err != nil {
+	find := store.SQL(`SELECT `+homeColumns).Into(&now.schema, &now.sameDatabase)
+	if err = d.Run(c, find); err != nil { // on a connection from before the restart
+		err = d.Run(c, find)
+	}
+	if err != nil {
 		return fmt.Errorf("find the store's tables: %w", err)
 	}
 	d.home.Store(now)

@@ -51,7 +51,7 @@ type Suite map[string]func(*testing.T, Place)
 func (s Suite) Run(t *testing.T) {
 	t.Run("sqlite", func(t *testing.T) {
 		t.Parallel()
-		s.On(t, func(t *testing.T) Place { return Place{Address: filepath.Join(inMemory(t), "store.db")} })
+		s.On(t, func(t *testing.T) Place { return Place{Address: filepath.Join(InMemory(t), "store.db")} })
 	})
 	t.Run("postgres", func(t *testing.T) {
 		t.Parallel()
@@ -65,8 +65,8 @@ func (s Suite) Run(t *testing.T) {
 	})
 }
 
-// inMemory avoids the disk where it can: on a busy one, a flush can outlast a lease.
-func inMemory(t *testing.T) string {
+// InMemory returns a folder that avoids the disk where it can: on a busy one, a flush can outlast a lease.
+func InMemory(t *testing.T) string {
 	dir, err := os.MkdirTemp("/dev/shm", "storetest")
 	if err != nil {
 		return t.TempDir()
