@@ -3,35 +3,23 @@
 package faultrun
 
 import (
+	"fmt"
 	"os"
 	"strings"
 	"time"
 
 	"github.com/lastcall/lastcall/internal/pgtest"
 	"github.com/lastcall/lastcall/internal/store"
-	"github.com/lastcall/lastcall/internal/store/storetest"
 )
-
-// actionAudit witnesses every write to an operation.
-const actionAudit = `
-CREATE TABLE audit_acks (id TEXT);
-CREATE TABLE audit_actions (
-	id TEXT, was TEXT, state TEXT, old_token BIGINT, token BIGINT,
-	live BOOLEAN, old_step BIGINT, checkpoint JSONB, result JSONB
-);
-CREATE FUNCTION audit_action() RETURNS TRIGGER LANGUAGE plpgsql AS $$ BEGIN
-	INSERT INTO audit_actions VALUES (NEW.id, OLD.state, NEW.state, COALESCE(OLD.token, 0), NEW.token,
-		(SELECT expires > micros(statement_timestamp()) FROM audit_leases WHERE id = NEW.holder),
-		COALESCE((NULLIF(OLD.checkpoint, '')::JSONB ->> 'step')::BIGINT, 0),
-		NULLIF(NEW.checkpoint, COALESCE(OLD.checkpoint, ''))::JSONB, NULLIF(NEW.result, COALESCE(OLD.result, ''))::JSONB);
-	RETURN NULL;
-END $$;
-CREATE TRIGGER audit AFTER INSERT OR UPDATE ON lastcall_actions FOR EACH ROW EXECUTE FUNCTION audit_action();`
 
 const (
 	final = `('succeeded', 'failed', 'cancelled')`
 	plan  = `input::JSONB ->> 'plan'`
+	died  = `state = 'failed' AND error LIKE 'the process died%'`
 )
+
+// padding fills a large input, and marks it in the traffic.
+const padding = "0123456789-padding. "
 
 // actionRules each select what breaks them, and have a forgery that must be found.
 var actionRules = []struct{ rule, broken, forgery string }{
@@ -64,11 +52,21 @@ var actionRules = []struct{ rule, broken, forgery string }{
 	},
 	{
 		"an operation ends as planned, and no fault uses up an attempt",
-		`lastcall_actions WHERE NOT (state = 'cancelled' AND ` + plan + ` = 'cancel'
+		`lastcall_actions WHERE ` + plan + ` <> 'poison' AND NOT (state = 'cancelled' AND ` + plan + ` = 'cancel'
 			OR state = 'failed' AND ` + plan + ` = 'fail' AND attempts = 1 AND error = 'as planned'
 			OR state = 'succeeded' AND attempts = 1 + (` + plan + ` = 'retry')::INT
 				AND NULLIF(result, '')::JSONB -> 'name' = input::JSONB -> 'name')`,
 		`UPDATE lastcall_actions SET attempts = 3 WHERE state = 'succeeded'`,
+	},
+	{
+		"no innocent operation fails for crashes",
+		`lastcall_actions WHERE ` + plan + ` <> 'poison' AND ` + died,
+		`UPDATE lastcall_actions SET error = 'the process died 5 times while running it' WHERE state = 'failed'`,
+	},
+	{
+		"a poison fails for its crashes",
+		`lastcall_actions WHERE ` + plan + ` = 'poison' AND NOT (` + died + `)`,
+		`UPDATE lastcall_actions SET input = json_build_object('name', id, 'plan', 'poison') WHERE state = 'succeeded'`,
 	},
 	{
 		"an order has one operation",
@@ -79,8 +77,19 @@ var actionRules = []struct{ rule, broken, forgery string }{
 
 // beginActions has the replicas submit operations until endActions.
 func (r *faultRun) beginActions() {
-	pgtest.Exec(r, r.url, actionAudit)
-	r.must(os.WriteFile(r.journal+".acks", nil, 0o600))
+	r.must(os.WriteFile(r.journal+AcksFile, nil, 0o600))
+}
+
+// submit commits n operations at once, as an app's transaction would, so that
+// they reach a replica through a claim. Each input has so many paddings.
+func (r *faultRun) submit(n int, plan string, paddings int) {
+	pgtest.Exec(r, r.url, fmt.Sprintf(`WITH added AS (
+			INSERT INTO lastcall_actions (id, service, kind, state, created, due, input)
+			SELECT id, '%s', 'job', 'pending', micros(now()), micros(now()),
+				json_build_object('name', id, 'plan', '%s', 'filler', repeat('%s', %d))
+			FROM (SELECT gen_random_uuid()::TEXT AS id FROM generate_series(1, %d)) AS ids
+			RETURNING id)
+		INSERT INTO audit_acks SELECT id FROM added`, service, plan, padding, paddings, n))
 }
 
 func (r *faultRun) acknowledged(suffix string) []string {
@@ -91,18 +100,18 @@ func (r *faultRun) acknowledged(suffix string) []string {
 
 // enoughActions reports whether there are enough, and whether the faults have hit some.
 func (r *faultRun) enoughActions(n int) bool {
-	return len(r.acknowledged(".acks")) >= n && r.count(`SELECT COUNT(*) FROM lastcall_actions WHERE crashes > 0`) > 0
+	return len(r.acknowledged(AcksFile)) >= n && r.count(`SELECT COUNT(*) FROM audit_action_claims WHERE outcome = 'lost'`) > 0
 }
 
 // endActions returns once the submissions have stopped and all have finished.
 func (r *faultRun) endActions() {
-	r.must(os.Rename(r.journal+".acks", r.journal+".acked"))
+	r.must(os.Rename(r.journal+AcksFile, r.journal+".acked"))
 	var idle store.Time
-	storetest.Eventually(r, "every operation has finished", func() bool {
+	r.await("every operation has finished", func() bool {
 		if idle == 0 || r.count(`SELECT COUNT(*) FROM lastcall_actions WHERE ended IS NULL`) > 0 {
 			idle = now()
 		}
-		return now().Sub(idle) > 2*time.Second // the longest that a submission lasts
+		return now().Sub(idle) > SubmitTimeout+time.Second
 	})
 }
 
@@ -117,8 +126,8 @@ func (r *faultRun) checkActions() {
 			r.Errorf("%s: broken %d times", a.rule, n)
 		}
 	}
-	r.Logf("%d operations acknowledged, %d claimed again, %d after a crash, %d violations", len(acks),
-		broken(`lastcall_actions WHERE token > GREATEST(attempts, 1)`), broken(`lastcall_actions WHERE crashes > 0`), violations)
+	r.Logf("%d operations acknowledged, %d claimed again, %d lost with a lease, %d violations", len(acks),
+		broken(`lastcall_actions WHERE token > GREATEST(attempts, 1)`), broken(`audit_action_claims WHERE outcome = 'lost'`), violations)
 	for _, a := range actionRules {
 		before := broken(a.broken)
 		if r.run(store.SQL(a.forgery)); broken(a.broken) == before {

@@ -17,12 +17,12 @@ import (
 )
 
 // benchFleet flushes commits to disk and counts statements. Blue is active.
-func benchFleet(b *testing.B) *fleet {
-	f := newFleet(b, runtimetest.Build(b, "./replica"), "fsync=on", "shared_preload_libraries=pg_stat_statements")
+func benchFleet(b *testing.B) (f *fleet, program string) {
+	f = newFleet(b, "fsync=on", "shared_preload_libraries=pg_stat_statements")
 	pgtest.Exec(b, f.url, `CREATE EXTENSION pg_stat_statements`)
 	f.promote("blue")
 	b.ReportMetric(0, "ns/op")
-	return f
+	return f, runtimetest.Build(b, "./replica")
 }
 
 func (f *fleet) awaitCount(n int, from string) {
@@ -51,7 +51,7 @@ func millis(d time.Duration) float64 { return d.Seconds() * 1000 }
 func BenchmarkHandOver(b *testing.B) {
 	for _, event := range []string{"promotion", "stop", "SIGKILL"} {
 		b.Run(event, func(b *testing.B) {
-			f := benchFleet(b)
+			f, program := benchFleet(b)
 			began := func(token int64) (e Entry) {
 				storetest.Eventually(b, "the task runs", func() bool {
 					for _, e = range f.entries() {
@@ -64,7 +64,7 @@ func BenchmarkHandOver(b *testing.B) {
 				return e
 			}
 			release := "blue"
-			holder := f.start(release, f.url, "endless", 1)
+			holder := f.start(program, release, f.url, "endless", 1)
 			var took []time.Duration
 			for b.Loop() {
 				token := int64(len(took) + 1)
@@ -72,7 +72,7 @@ func BenchmarkHandOver(b *testing.B) {
 				if event == "promotion" {
 					release = fmt.Sprint("v", token)
 				}
-				next := f.start(release, f.url, "endless", 1)
+				next := f.start(program, release, f.url, "endless", 1)
 				f.awaitCount(2, `lastcall_replicas WHERE follows`)
 				time.Sleep(time.Second + time.Duration(token)*137*time.Millisecond%time.Second) // vary the phase of the renewals
 				from := now()
@@ -102,8 +102,8 @@ func BenchmarkHandOver(b *testing.B) {
 func BenchmarkIdle(b *testing.B) {
 	for _, tasks := range []int{1, 1000, 100_000} {
 		b.Run(fmt.Sprint("tasks=", tasks), func(b *testing.B) {
-			f := benchFleet(b)
-			f.start("blue", f.url, "idle", tasks)
+			f, program := benchFleet(b)
+			f.start(program, "blue", f.url, "idle", tasks)
 			f.awaitCount(tasks, `lastcall_tasks`)
 			time.Sleep(time.Second)
 			l := f.measure(b)
@@ -121,9 +121,9 @@ func BenchmarkLateness(b *testing.B) {
 		tasks int
 	}{{"spread", 10}, {"spread", 1000}, {"aligned", 1000}, {"spread", 5000}} {
 		b.Run(fmt.Sprint(c.load, "/tasks=", c.tasks), func(b *testing.B) {
-			f := benchFleet(b)
+			f, program := benchFleet(b)
 			for range 3 {
-				f.start("blue", f.url, c.load, c.tasks)
+				f.start(program, "blue", f.url, c.load, c.tasks)
 			}
 			f.awaitCount(c.tasks, `lastcall_tasks WHERE token > 2`)
 			from := now()

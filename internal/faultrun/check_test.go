@@ -24,9 +24,28 @@ func sound() History {
 	}
 }
 
+func crashes(n int) (journal []Entry) {
+	for token := range int64(n) {
+		journal = append(journal, Entry{Task: PoisonTask, Token: token, Outcome: Crashed})
+	}
+	return journal
+}
+
+// survivable is a history in which a lease holds through a fault.
+func survivable() History {
+	return History{
+		Leases:    map[string]Lease{"b": {PID: 1, Expires: second(30)}},
+		Processes: []Process{{1, "blue", seconds(1, 30), []Fault{{"connection limit", seconds(10, 20), true}}}},
+	}
+}
+
 func TestTheCheckerCanFail(t *testing.T) {
-	if found := Check(sound()); len(found) > 0 {
-		t.Fatal(found)
+	withPoisons := sound()
+	withPoisons.Journal, withPoisons.ActionJournal = append(withPoisons.Journal, crashes(TaskCrashLimit)...), crashes(ActionCrashLimit)
+	for _, h := range []History{sound(), withPoisons, survivable(), takeOver(18), asAction(takeOver(18))} {
+		if found := Check(h); len(found) > 0 {
+			t.Fatal(found)
+		}
 	}
 	for i, c := range []struct {
 		rule  string
@@ -54,6 +73,17 @@ func TestTheCheckerCanFail(t *testing.T) {
 		{TwoHolders, func(h *History) { h.Leases["b"] = Lease{Expires: 50} }},
 		{TwoHolders, func(h *History) { h.Claims[1].Outcome = "" }},
 		{TwoHolders, func(h *History) { h.Journal[1].At = 22 }},
+		{TwoHolders, func(h *History) { h.Leases["b"] = Lease{Expires: 50, Released: 25} }},
+		{TokenFell, func(h *History) { h.ActionJournal = []Entry{h.Journal[0], h.Journal[0]} }},
+		{KeptCrashing, func(h *History) { h.Journal = append(h.Journal, crashes(TaskCrashLimit+1)...) }},
+		{KeptCrashing, func(h *History) { h.ActionJournal = crashes(ActionCrashLimit + 1) }},
+		{LeaseLost, func(h *History) { *h = survivable(); h.Leases["b"] = Lease{PID: 1, Expires: second(15)} }},
+		{LeaseLost, func(h *History) {
+			*h = survivable()
+			h.Leases["b2"] = Lease{PID: 1, Joined: second(15), Expires: second(30)}
+		}},
+		{Waited, func(h *History) { *h = takeOver(19) }},
+		{Waited, func(h *History) { *h = asAction(takeOver(19)) }},
 		{Early, func(h *History) { h.Journal[0].At = 9 }},
 		{Unclaimed, func(h *History) { h.Claims = h.Claims[1:] }},
 		{Unclaimed, func(h *History) { h.Journal = h.Journal[2:] }},

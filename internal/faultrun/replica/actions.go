@@ -12,6 +12,7 @@ import (
 	"go.uber.org/fx"
 
 	"github.com/lastcall/lastcall/ctx"
+	"github.com/lastcall/lastcall/internal/faultrun"
 	"github.com/lastcall/lastcall/periodic"
 	"github.com/lastcall/lastcall/release/action"
 )
@@ -36,12 +37,13 @@ func actions() fx.Option {
 		return fx.Options()
 	}
 	return fx.Options(
-		action.Func("job", carryOut, action.Concurrency(50), action.Retry(1, 50*time.Millisecond)),
-		periodic.Task("submit", periodic.Delay(20*time.Millisecond), submit, periodic.EveryReplica(), periodic.Timeout(2*time.Second)))
+		// There are places for any backlog, so that only the store makes an operation wait.
+		action.Func("job", job, action.Concurrency(2000), action.Retry(1, 50*time.Millisecond)),
+		periodic.Task("submit", periodic.Delay(100*time.Millisecond), submit, periodic.EveryReplica(), periodic.Timeout(faultrun.SubmitTimeout)))
 }
 
 func submit(kind *action.Kind[order, mark], c context.Context) error { //nolint:revive // the kind is the task's receiver
-	acks, err := os.OpenFile(*path+".acks", os.O_WRONLY|os.O_APPEND, 0)
+	acks, err := os.OpenFile(*path+faultrun.AcksFile, os.O_WRONLY|os.O_APPEND, 0)
 	if err != nil {
 		return nil
 	}
@@ -70,6 +72,17 @@ func submit(kind *action.Kind[order, mark], c context.Context) error { //nolint:
 	return err
 }
 
+func job(c context.Context, o order) (mark, error) {
+	note(c, "")
+	m, err := carryOut(c, o)
+	if err != nil {
+		note(c, ctx.Failed)
+	} else {
+		note(c, ctx.Succeeded)
+	}
+	return m, err
+}
+
 func carryOut(c context.Context, o order) (mark, error) {
 	run, _ := ctx.RunOf(c)
 	m, err := action.Checkpoint[mark](c)
@@ -79,20 +92,37 @@ func carryOut(c context.Context, o order) (mark, error) {
 		return m, action.Permanent(errors.New("as planned"))
 	case o.Plan == "retry" && run.Attempt == 1:
 		return m, errors.New("as planned")
+	case o.Plan == "poison":
+		crash(c)
+	case o.Plan == "long" || o.Plan == "long with checkpoints":
+		for err == nil && poisoning() {
+			if err = sleep(c, 300*time.Millisecond); err == nil && o.Plan != "long" {
+				m.Step++
+				err = save(c, m)
+			}
+		}
+		return m, err
 	case o.Plan == "stubborn": // it heeds neither its context nor a refusal
 		time.Sleep(mathrand.N(time.Second))
 		m.Step++
-		_ = action.Save(c, action.Progress{}, m)
+		_ = save(c, m)
 		return m, nil
 	}
 	for m.Step < 2 && err == nil {
-		select {
-		case <-c.Done():
-			return m, c.Err()
-		case <-time.After(mathrand.N(200 * time.Millisecond)):
+		if err := sleep(c, mathrand.N(200*time.Millisecond)); err != nil {
+			return m, err
 		}
 		m.Step++
-		err = action.Save(c, action.Progress{Done: int64(m.Step)}, m)
+		err = save(c, m)
 	}
 	return m, err
+}
+
+func sleep(c context.Context, d time.Duration) error {
+	select {
+	case <-c.Done():
+		return c.Err()
+	case <-time.After(d):
+		return nil
+	}
 }

@@ -3,21 +3,16 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
-	"log"
 	"math/rand/v2"
-	"os"
-	"strconv"
 	"time"
 
 	"go.uber.org/fx"
 
 	"github.com/lastcall/lastcall/ctx"
 	"github.com/lastcall/lastcall/internal/faultrun"
-	"github.com/lastcall/lastcall/internal/store"
 	"github.com/lastcall/lastcall/periodic"
 	"github.com/lastcall/lastcall/release"
 	"github.com/lastcall/lastcall/release/postgres"
@@ -29,20 +24,17 @@ var (
 	path  = flag.String("journal", "", "the file to append to")
 	load  = flag.String("load", "mixed", "mixed, endless, idle, aligned or spread")
 	tasks = flag.Int("tasks", 1, "how many tasks")
-
-	journal *os.File
-	skew, _ = strconv.Atoi(os.Getenv("CLOCK_SKEW")) // seconds that a patched time.Now adds
 )
 
 func main() {
 	flag.Parse()
-	var err error
-	if journal, err = os.OpenFile(*path, os.O_WRONLY|os.O_APPEND, 0); err != nil {
-		log.Fatal(err)
-	}
+	openJournals()
 	runtime.Main(postgres.Store(*url), release.FromStore(), actions(), fx.Invoke(func(s *periodic.Scheduler) (err error) {
 		for i := range *tasks {
 			err = errors.Join(err, add(s, i))
+		}
+		if *load == "mixed" {
+			err = errors.Join(err, s.Add(faultrun.PoisonTask, periodic.Every(time.Second), poisonTask))
 		}
 		return err
 	}))
@@ -90,18 +82,6 @@ func work(least, most time.Duration) func(context.Context) error {
 		}
 		note(c, outcome)
 		return err
-	}
-}
-
-// note makes one write, so that a line is whole even after SIGKILL.
-func note(c context.Context, outcome ctx.Outcome) {
-	run, _ := ctx.RunOf(c)
-	err := json.NewEncoder(journal).Encode(faultrun.Entry{
-		Task: run.Name, Token: run.Token, Slot: store.At(run.Slot), Release: os.Getenv("LASTCALL_RELEASE"),
-		At: store.At(time.Now().Add(-time.Duration(skew) * time.Second)), Outcome: string(outcome),
-	})
-	if err != nil {
-		log.Fatal(err)
 	}
 }
 
