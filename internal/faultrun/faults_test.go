@@ -14,13 +14,16 @@ import (
 	"github.com/lastcall/lastcall/internal/pgtest"
 )
 
-// Values that mark a request, whether its statements are prepared or not.
+// Texts that mark a request. They are in its values, since its SQL may have been prepared.
 const (
-	taskRound  = "task-"
-	runEnd     = "succeeded"
-	checkpoint = "step" // or an action's result
-	submission = "keyed"
+	taskEnd    = `"again"`
+	actionEnd  = `"counted"`
+	checkpoint = `"step"`
+	submission = `"keyed"`
 )
+
+// fleetWide are the faults that hit every member at once.
+var fleetWide = []string{"connection limit", "database restart", "outage"}
 
 // faults return once they have begun. Those of one member leave their end to mendAfter.
 var faults = map[string]func(*faultRun){
@@ -50,8 +53,8 @@ var faults = map[string]func(*faultRun){
 	},
 	"silence in a request":                    func(r *faultRun) { r.silenceAnywhere(pgtest.Requests) },
 	"silence in an answer":                    func(r *faultRun) { r.silenceAnywhere(pgtest.Answers) },
-	"silence at the end of a round":           func(r *faultRun) { r.silenceAtEnd(taskRound) },
-	"silence at the end of an action's write": func(r *faultRun) { r.silenceAtEnd(r.oneOf(runEnd, checkpoint)) },
+	"silence at the end of a round":           func(r *faultRun) { r.silenceAtEnd(taskEnd) },
+	"silence at the end of an action's write": func(r *faultRun) { r.silenceAtEnd(r.oneOf(actionEnd, checkpoint)) },
 	"failover":         (*faultRun).failOver,
 	"connection limit": (*faultRun).fillConnectionLimit,
 	// With nobody left to remove the expired leases, late writes meet only the fence.
@@ -142,7 +145,7 @@ func (m *member) stopNow() { _ = syscall.Kill(m.pid, syscall.SIGSTOP) }
 // freezeInRound stops a replica between a write and its answer.
 func (r *faultRun) freezeInRound() {
 	m := r.victim()
-	if r.reached(m.proxy.Before(pgtest.Requests, r.oneOf(taskRound, runEnd, checkpoint), m.stopNow), m) {
+	if r.reached(m.proxy.Before(pgtest.Requests, r.oneOf(taskEnd, actionEnd, checkpoint), m.stopNow), m) {
 		r.freeze(m, r.pastBound())
 	}
 }
@@ -174,7 +177,7 @@ func (r *faultRun) silenceAnywhere(d pgtest.Direction) {
 // silenceAtEnd gives the server all but the last bytes of a write, so that it may begin on it.
 func (r *faultRun) silenceAtEnd(text string) {
 	m, n := r.victim(), 1+r.rand.IntN(5)
-	r.silence(m, fmt.Sprintf("silence %d bytes before the end of a request with %q", n, text), m.proxy.Withhold(text, n))
+	r.silence(m, fmt.Sprintf("silence %d bytes before the end of a request with %s", n, text), m.proxy.Withhold(text, n))
 }
 
 // silence leaves one connection silent once that has begun, and sometimes kills its replica.

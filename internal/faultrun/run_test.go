@@ -143,15 +143,31 @@ func (r *faultRun) rounds(least, runs int) {
 			r.Error("the fleet makes no progress, or the faults hit no run")
 			return
 		}
-		for _, i := range r.rand.Perm(len(names)) {
-			if r.fault = names[i]; faults[r.fault] == nil {
-				r.Fatalf("no fault is named %q", r.fault)
+		r.rand.Shuffle(len(names), func(i, j int) { names[i], names[j] = names[j], names[i] })
+		// A fault of the whole fleet can end or hide a stall, so in the first round those come last.
+		var last []string
+		for _, name := range names {
+			if done == 0 && slices.Contains(fleetWide, name) {
+				last = append(last, name)
+			} else {
+				r.inflict(name)
 			}
-			faults[r.fault](r)
-			r.made++
-			r.pass(100*time.Millisecond + r.upTo(400*time.Millisecond))
+		}
+		for _, name := range last {
+			r.awaitMended()
+			r.inflict(name)
 		}
 	}
+}
+
+func (r *faultRun) inflict(name string) {
+	if faults[name] == nil {
+		r.Fatalf("no fault is named %q", name)
+	}
+	r.fault = name
+	faults[name](r)
+	r.made++
+	r.pass(100*time.Millisecond + r.upTo(400*time.Millisecond))
 }
 
 // finish lets the fleet recover, stops it, and checks its history.
