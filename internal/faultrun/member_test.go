@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"math"
 	"net/url"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -58,6 +60,11 @@ func (r *faultRun) spawn(m *member) {
 		env = append(env, fmt.Sprint("LASTCALL_LEASE=", r.lease))
 	}
 	m.process = r.start(m.program, m.release, m.url, "mixed", r.tasks, env...)
+	started := m.process
+	r.Cleanup(func() { // go test -artifacts keeps these
+		name := filepath.Join(r.ArtifactDir(), fmt.Sprint(started.pid, ".log"))
+		r.must(os.WriteFile(name, []byte(started.Text()), 0o600))
+	})
 	c, cancel := context.WithTimeout(r.Context(), time.Minute)
 	defer cancel()
 	if _, err := m.Await(c, func(l proc.Line) bool { return strings.Contains(l.Text, `"starting"`) }); err != nil {

@@ -193,7 +193,7 @@ func (r *faultRun) finish() {
 	longest := slices.MaxFunc(Waits(h), func(a, b Wait) int { return cmp.Compare(a.Counted, b.Counted) })
 	r.Logf("seed %d, %d faults: %d slots finished, %d runs handed back, %d lost with a lease, %d violations",
 		*seed, r.made, r.claims(`'succeeded', 'failed'`), r.claims(`'cancelled'`), r.claims(`'lost'`), len(found))
-	r.Logf("the longest wait was %v of the %v allowed, after %q", longest.Counted, r.lease+Slack, longest.After)
+	r.Logf("the longest wait was %v of the %v allowed: %+v", longest.Counted, r.lease+Slack, longest)
 }
 
 func (r *faultRun) claims(outcomes string) int {
