@@ -211,10 +211,7 @@ func (r *faultRun) failOver() {
 // a submission time out meanwhile. Every lease must hold, so no other fault is near.
 func (r *faultRun) fillConnectionLimit() {
 	r.awaitMended()
-	mended := now()
-	r.await("every replica has a lease", func() bool {
-		return r.count(`SELECT COUNT(DISTINCT split_part(id, '/', 2)) FROM lastcall_replicas WHERE expires > $1`, mended.Add(r.lease)) >= len(r.members)
-	})
+	r.awaitLeases()
 	r.pass(Slack)
 	m := r.victim()
 	defer r.hitAll(true)()

@@ -129,6 +129,14 @@ func (r *faultRun) awaitMended() {
 	})
 }
 
+// awaitLeases returns once every member has taken or renewed a lease.
+func (r *faultRun) awaitLeases() {
+	renewed := now().Add(r.lease)
+	r.await("every replica has a lease", func() bool {
+		return r.count(`SELECT COUNT(DISTINCT split_part(id, '/', 2)) FROM lastcall_replicas WHERE expires > $1`, renewed) >= len(r.members)
+	})
+}
+
 // unharmed returns the active members without a fault, once there are two or
 // more. So one stays healthy through the next fault, and progress is due.
 func (r *faultRun) unharmed() (members []*member) {

@@ -115,14 +115,16 @@ func begin(t *testing.T, s setup) *faultRun {
 		GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO app;`+audit)
 	r.appURL = strings.Replace(r.url, "//postgres:", "//app:", 1)
 	if s.pooled {
-		// By default the pooler would stay away from a server that has failed for 15 s.
-		r.appURL = r.server.Pooler(t, r.appURL, "default_pool_size = 20", "server_login_retry = 1")
+		// By default the pooler would stay away from a server that has failed for 15 s,
+		// and on a busy machine its one thread would fall behind with hashing passwords.
+		r.appURL = r.server.Pooler(t, r.appURL, "default_pool_size = 20", "server_login_retry = 1", "auth_type = plain")
 	}
-	r.beginActions()
 	for i, release := range []string{"blue", "blue", "blue", "green", "green", "green"} {
 		r.addMember(s.programs[i%len(s.programs)], release)
 	}
+	r.awaitLeases()
 	r.promote("blue")
+	r.beginActions()
 	r.awaitEveryTask(0)
 	return r
 }
