@@ -22,6 +22,7 @@ var (
 	long     = flag.Bool("long", false, "use the default lease, and go on for at least 10,000 slots, 10,000 actions and 3 rounds of faults")
 	seed     = flag.Uint64("seed", 1, "chooses the order, place and length of the faults, and the clocks")
 	released = flag.Bool("released", false, "build the replicas from the released commit, which fails the run")
+	term     = flag.Duration("lease", 0, "the lease of every fleet; by default the short form uses shorter ones than a service does")
 	only     = flag.String("faults", "", "the faults to make, with commas between; all of them by default")
 
 	//go:embed audit.sql
@@ -58,6 +59,7 @@ func TestFaultRun(t *testing.T) {
 	if *released || *long {
 		lease, poisonLease = defaultLease, defaultLease
 	}
+	lease, poisonLease = cmp.Or(*term, lease), cmp.Or(*term, poisonLease)
 	programs := []string{build(t)}
 	t.Parallel()
 
@@ -68,7 +70,7 @@ func TestFaultRun(t *testing.T) {
 		fleets.Go(func() {
 			t.Run(name, func(t *testing.T) {
 				if *long {
-					r := begin(t, setup{programs, pooled, lease, 30})
+					r := begin(t, setup{programs, pooled, lease, 20})
 					r.poison()
 					r.rounds(3, 10_000)
 					r.finish()

@@ -39,7 +39,7 @@ func actions() fx.Option {
 	return fx.Options(
 		// There are places for any backlog, so that only the store makes an operation wait.
 		action.Func("job", job, action.Concurrency(2000), action.Retry(1, 50*time.Millisecond)),
-		periodic.Task("submit", periodic.Delay(100*time.Millisecond), submit, periodic.EveryReplica(), periodic.Timeout(faultrun.SubmitTimeout)))
+		periodic.Task("submit", periodic.Delay(time.Second/time.Duration(*tasks)), submit, periodic.EveryReplica(), periodic.Timeout(faultrun.SubmitTimeout)))
 }
 
 func submit(kind *action.Kind[order, mark], c context.Context) error { //nolint:revive // the kind is the task's receiver

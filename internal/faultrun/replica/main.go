@@ -23,7 +23,7 @@ var (
 	url   = flag.String("store", "", "a PostgreSQL URL")
 	path  = flag.String("journal", "", "the file to append to")
 	load  = flag.String("load", "mixed", "mixed, endless, idle, aligned or spread")
-	tasks = flag.Int("tasks", 1, "how many tasks")
+	tasks = flag.Int("tasks", 1, "how many tasks; under the mixed load, also how many submissions a second")
 )
 
 func main() {
