@@ -98,11 +98,6 @@ func (r *faultRun) acknowledged(suffix string) []string {
 	return strings.Fields(string(text))
 }
 
-// enoughActions reports whether there are enough, and whether the faults have hit some.
-func (r *faultRun) enoughActions(n int) bool {
-	return len(r.acknowledged(AcksFile)) >= n && r.count(`SELECT COUNT(*) FROM audit_action_claims WHERE outcome = 'lost'`) > 0
-}
-
 // endActions returns once the submissions have stopped and all have finished.
 func (r *faultRun) endActions() {
 	r.must(os.Rename(r.journal+AcksFile, r.journal+".acked"))

@@ -132,19 +132,18 @@ func begin(t *testing.T, s setup) *faultRun {
 }
 
 // rounds makes every fault once a round, until there were enough of them and of
-// slots and actions, and some runs were lost and some handed back.
+// slots and actions.
 func (r *faultRun) rounds(least, runs int) {
 	names := slices.Sorted(maps.Keys(faults))
 	if *only != "" {
 		names = strings.Split(*only, ",")
 	}
 	enough := func() bool {
-		return *only != "" || r.claims(`'succeeded', 'failed'`) >= runs && r.enoughActions(runs) &&
-			r.claims(`'lost'`) > 0 && r.claims(`'cancelled'`) > 0
+		return r.claims(`'succeeded', 'failed'`) >= runs && len(r.acknowledged(AcksFile)) >= runs
 	}
-	for done := 0; done < least || !enough(); done++ {
+	for done := 0; done < least || *only == "" && !enough(); done++ {
 		if done == least+3 {
-			r.Error("the fleet makes no progress, or the faults hit no run")
+			r.Error("the fleet makes no progress")
 			return
 		}
 		r.rand.Shuffle(len(names), func(i, j int) { names[i], names[j] = names[j], names[i] })
@@ -162,6 +161,25 @@ func (r *faultRun) rounds(least, runs int) {
 			r.inflict(name)
 		}
 	}
+	r.interruptRuns()
+}
+
+// interruptRuns makes up for faults that happened to hit no run, so that the
+// history has claims that were handed back and claims that were lost.
+func (r *faultRun) interruptRuns() {
+	r.await("a run has been handed back, and a task and an action lost", func() bool {
+		switch {
+		case r.claims(`'cancelled'`) == 0:
+			r.inflict("promotion")
+			r.pass(Slack)
+		case r.claims(`'lost'`) == 0 || r.count(`SELECT COUNT(*) FROM audit_action_claims WHERE outcome = 'lost'`) == 0:
+			r.inflict("SIGKILL")
+			r.pass(r.pastLease())
+		default:
+			return true
+		}
+		return false
+	})
 }
 
 func (r *faultRun) inflict(name string) {
