@@ -54,6 +54,7 @@ type holds struct {
 // Hold is one run under a lease, which is not released while the run lasts.
 type Hold struct {
 	replica *Replica
+	lease   *Lease
 	c       context.Context
 	crashes Crashes
 
@@ -74,10 +75,11 @@ func (hs *holds) admit(crashes int) bool {
 	return hs.trial == nil || crashes < SuspectAt && hs.trial.crashes.Count < AloneAt
 }
 
-func (hs *holds) any() bool {
+// under reports whether a lease has a run in flight.
+func (hs *holds) under(l *Lease) bool {
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
-	return hs.running > 0
+	return l.running > 0
 }
 
 // Hold admits a run, or returns nil if a trial keeps it out. A run that must not
@@ -90,7 +92,8 @@ func (r *Replica) Hold(l *Lease, crashes Crashes, makesWay bool) *Hold {
 		return nil
 	}
 	hs.running++
-	h := &Hold{replica: r, c: l.c, crashes: crashes}
+	l.running++
+	h := &Hold{replica: r, lease: l, c: l.c, crashes: crashes}
 	if crashes.Count > 0 {
 		h.alone, h.progress = make(chan struct{}, 1), make(chan struct{}, 1)
 	}
@@ -192,5 +195,6 @@ func (h *Hold) Done() {
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
 	hs.running--
+	h.lease.running--
 	hs.signalIfAlone()
 }

@@ -34,6 +34,8 @@ type Lease struct {
 	c    context.Context
 	lose context.CancelCauseFunc
 
+	running int // guarded by the lock of the replica's holds
+
 	mu       sync.Mutex
 	deadline time.Time
 	timer    *time.Timer // cancels c, whatever the connection is doing

@@ -63,6 +63,10 @@ func (r *Replica) beat(c context.Context) (time.Duration, error) {
 		return RetryEvery, err
 	}
 	defer r.topics.wake(everyTopic)
+	// A renewal that arrived late may have given the lost lease another term.
+	if r.lost != nil && !r.holds.under(r.lost) && r.release(c, r.lost, r.Term.renewTimeout()) == nil {
+		r.lost = nil
+	}
 	switch left := firstExpiry.Sub(r.Now()); {
 	case firstExpiry == 0:
 		return r.Term.renewEvery(), nil
@@ -99,6 +103,7 @@ func (r *Replica) renew(c context.Context, follows bool) (active string, firstEx
 	if l != nil && !l.Valid() {
 		l.end()
 		r.lease.Store(nil)
+		r.lost = l
 		r.Log.Warn("the lease was lost, and the runs under it are cancelled", zap.String("lease", l.ID),
 			zap.NamedError("cause", cmp.Or(r.failure, starved(r.late), errTooSlow)))
 		l = nil

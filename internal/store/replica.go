@@ -37,6 +37,7 @@ type Replica struct {
 	// Owned by the renewal loop.
 	started Time
 	outage  Outage
+	lost    *Lease        // the last, until it is released
 	failure error         // why the last renewal failed, if it did
 	late    time.Duration // how late the loop last woke
 }
@@ -74,14 +75,17 @@ func (r *Replica) Close(c context.Context) {
 		return
 	}
 	l.end()
-	if r.holds.any() {
+	if r.holds.under(l) {
 		r.Log.Warn("the lease is left to expire, since work still runs under it")
 		return
 	}
-	err := r.run(c, Leases, min(r.Term.renewTimeout(), half(c)), SQL(`DELETE FROM lastcall_replicas WHERE id = $1`, l.ID), Notify(r.Service, everyTopic))
-	if err != nil {
+	if err := r.release(c, l, min(r.Term.renewTimeout(), half(c))); err != nil {
 		r.Log.Warn("the lease is left to expire, since the store did not answer", zap.Error(err))
 	}
+}
+
+func (r *Replica) release(c context.Context, l *Lease, limit time.Duration) error {
+	return r.run(c, Leases, limit, SQL(`DELETE FROM lastcall_replicas WHERE id = $1`, l.ID), Notify(r.Service, everyTopic))
 }
 
 // half is how much of a closer's time it may use, so that some is left for those after it.
@@ -120,7 +124,7 @@ func (r *Replica) Round(c context.Context, stmts ...Stmt) error {
 
 // Call runs a transaction that no caller bounds, beside the authors' calls.
 func (r *Replica) Call(c context.Context, stmts ...Stmt) error {
-	return r.run(c, Calls, max(r.Term.roundTimeout(), 5*time.Second), stmts...)
+	return r.run(c, Calls, r.Term.roundTimeout(), stmts...)
 }
 
 func (r *Replica) run(c context.Context, lane Lane, limit time.Duration, stmts ...Stmt) error {

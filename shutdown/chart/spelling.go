@@ -7,7 +7,7 @@ import (
 
 var knownVariables = []string{
 	envMode, envAddr, envDrain, envBudget, envCloseGrace, envShutdown, envRole, envAdminAddr, envAdminToken,
-	"LASTCALL_LOG_LEVEL", "LASTCALL_SERVICE", "LASTCALL_RELEASE", "LASTCALL_STORE",
+	"LASTCALL_LOG_LEVEL", "LASTCALL_SERVICE", "LASTCALL_RELEASE", "LASTCALL_LEASE", "LASTCALL_STORE",
 }
 
 // checkSpelling finds names within two edits of a setting's. Those of Kubernetes'
