@@ -73,6 +73,7 @@ func burst(b *testing.B, p storetest.Place, statistics string, tasks int) time.D
 		periodic.Func("first", periodic.Delay(time.Hour), func(context.Context) error { return nil }), fx.Populate(&scheduler))
 	await("lastcall_runs", 1)
 	analyze("analyzed-when-small")
+	time.Sleep(2 * time.Second)
 	must(scheduler.Trigger(b.Context(), "first")) // has every statement planned anew
 	await("lastcall_runs", 2)
 

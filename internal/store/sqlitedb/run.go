@@ -50,6 +50,12 @@ func (d *db) write(c context.Context, lane store.Lane, f func(context.Context, *
 			}
 			d.wal = true
 		}
+		if time.Since(d.replanned) > time.Second {
+			if err := dropStatistics(whole, &p.writer); err != nil {
+				return err
+			}
+			d.replanned = time.Now()
+		}
 		if err := f(whole, &p.writer); err != nil {
 			return err
 		}

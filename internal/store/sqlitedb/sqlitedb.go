@@ -48,7 +48,10 @@ type db struct {
 	queues   [store.Leases + 1]store.Turns
 	writing  store.Turns
 	notified chan struct{}
-	wal      bool // the journal mode has been set; guarded by writing
+
+	// Guarded by writing.
+	wal       bool      // the journal mode has been set
+	replanned time.Time // when statistics were last dropped
 
 	// Made on first use, when the app's constructors have opened what they open.
 	pools func() (*pools, error)
