@@ -133,9 +133,13 @@ func (k *kind) submit(c context.Context, s submission) (op Operation, input stri
 
 // submitWithin is submit in the author's transaction.
 func (k *kind) submitWithin(c context.Context, s submission) (op Operation, input string, err error) {
+	const insert, inserted = `INSERT INTO {schema}` + pendingSQL + ` WHERE {same database}`, ` RETURNING created, {transaction}`
+	sql := insert + inserted
+	if s.key != "" { // looking for a conflict makes an insert a tenth slower
+		sql = insert + ` ON CONFLICT DO NOTHING` + inserted
+	}
 	var created store.Time
-	err = k.db.Within(c, s.tx, store.SQL(`INSERT INTO {schema}`+pendingSQL+` WHERE {same database} ON CONFLICT DO NOTHING RETURNING created, {transaction}`,
-		k.service, k.name, s.id, s.key, s.input).Into((*int64)(&created)), func() { k.announce(false) })
+	err = k.db.Within(c, s.tx, store.SQL(sql, k.service, k.name, s.id, s.key, s.input).Into((*int64)(&created)), func() { k.announce(false) })
 	if err != nil || created != 0 {
 		return Operation{ID: s.id, Kind: k.name, State: Pending, Created: created.Time(), Due: created.Time()}, s.input, err
 	}
