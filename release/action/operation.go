@@ -57,7 +57,7 @@ type Operation struct {
 	State    State     `json:"state"`
 	Progress Progress  `json:"progress"`
 	Attempts int       `json:"attempts"`          // a running one too, but none that was handed back
-	Crashes  int       `json:"crashes"`           // how often its holder died
+	Crashes  int       `json:"crashes"`           // how often in a row its holder died
 	Error    string    `json:"error,omitempty"`   // of the last attempt that failed; not for clients
 	Replica  string    `json:"replica,omitempty"` // the holder, while it is running
 	Created  time.Time `json:"created"`
