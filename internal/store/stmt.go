@@ -60,6 +60,22 @@ func (s Stmt) Count(n *int) Stmt {
 	return s
 }
 
+// Read passes the rows of s's result to its Row.
+func (s Stmt) Read(rows interface {
+	Row
+	Next() bool
+	Err() error
+}) error {
+	for rows.Next() {
+		if s.Row != nil {
+			if err := s.Row(rows); err != nil {
+				return err
+			}
+		}
+	}
+	return rows.Err()
+}
+
 // Sort divides statements by when [DB.Run] runs them.
 func Sort(stmts []Stmt) (writes, reads, notices []Stmt) {
 	for _, s := range stmts {

@@ -132,14 +132,18 @@ func inTransaction(t *testing.T, p storetest.Place) {
 	}
 }
 
-// With a poll a second, operations that each wait for the last would take a second apiece.
 func noPoll(t *testing.T, p storetest.Place) {
+	startsWithoutPolls(t, p, func(r *replica[int, int], i int) { r.submit(i) })
+}
+
+// With a poll a second, operations that each wait for the last would take a second apiece.
+func startsWithoutPolls(t *testing.T, p storetest.Place, submit func(*replica[int, int], int)) {
 	const n = 20
 	ran := make(chan int, n)
 	r := serve(t, p, func(_ context.Context, i int) (int, error) { ran <- i; return i, nil }, action.Concurrency(1))
 	polls, polled := r.store.Subscribe("nothing"), 0
 	for i := range n {
-		r.submit(i)
+		submit(r, i)
 		receive(t, ran)
 		select {
 		case <-polls:

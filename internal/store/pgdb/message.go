@@ -135,15 +135,8 @@ func read(results pgx.BatchResults, s store.Stmt) error {
 		return err
 	}
 	defer rows.Close()
-	for rows.Next() {
-		if s.Row != nil {
-			if err := s.Row(rows); err != nil {
-				return err
-			}
-		}
-	}
-	if s.Changed != nil {
+	if err = s.Read(rows); s.Changed != nil {
 		*s.Changed = int(rows.CommandTag().RowsAffected())
 	}
-	return rows.Err()
+	return err
 }

@@ -124,12 +124,5 @@ func execute(c context.Context, prepared *sql.Stmt, s store.Stmt) error {
 		return err
 	}
 	defer rows.Close()
-	for rows.Next() {
-		if s.Row != nil {
-			if err := s.Row(rows); err != nil {
-				return err
-			}
-		}
-	}
-	return rows.Err()
+	return s.Read(rows)
 }

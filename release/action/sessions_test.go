@@ -26,7 +26,7 @@ import (
 
 func TestBesideOtherSessions(t *testing.T) {
 	t.Parallel()
-	server := pgtest.Start(t, "autovacuum=off")
+	server := pgtest.Start(t, "autovacuum=off", "max_prepared_transactions=1")
 	storetest.Suite{
 		"a transaction finds the store's schema": searchPath,
 		"another database is refused":            anotherDatabase,
@@ -91,33 +91,14 @@ func anotherDatabase(t *testing.T, p storetest.Place) {
 
 // commitWakes has a standby submit, so that the news has to cross the store.
 func commitWakes(t *testing.T, p storetest.Place) {
-	const n = 10
-	ran := make(chan int, n)
-	r := serve(t, p, func(_ context.Context, i int) (int, error) { ran <- i; return i, nil })
 	other := standby(t, p, echo[int])
-	polls, polled := r.store.Subscribe("nothing"), 0
-	for i := range n {
+	startsWithoutPolls(t, p, func(_ *replica[int, int], i int) {
 		tx := begin(t, p.Address, `SELECT 1`)
 		other.submit(i, action.InPgxTx(tx))
-		// PostgreSQL checks for a NOTIFY before it finds that it allows no prepared transactions.
-		if i == 0 {
-			if _, err := tx.Exec(t.Context(), `PREPARE TRANSACTION 'p'`); err == nil || strings.Contains(err.Error(), "NOTIFY") {
-				t.Fatal(err)
-			}
-			continue
-		}
-		time.Sleep(20 * time.Millisecond)
-		must(t, tx.Commit(t.Context()))
-		receive(t, ran)
-		select {
-		case <-polls:
-			polled++
-		default:
-		}
-	}
-	if polled >= n-2 {
-		t.Errorf("%d polls for %d operations", polled, n)
-	}
+		_, err := tx.Exec(t.Context(), `PREPARE TRANSACTION 'p'`) // which PostgreSQL refuses after a NOTIFY
+		must(t, err)
+		pgtest.Exec(t, p.Address, `COMMIT PREPARED 'p'`)
+	})
 }
 
 func heldKey(t *testing.T, p storetest.Place) {
@@ -144,6 +125,8 @@ func silentSubmission(t *testing.T, p storetest.Place) {
 	proxy, ran := p.Server.Proxy(t, p.Address), make(chan string, 1)
 	r := serve(t, storetest.Place{Address: proxy.URL, Server: p.Server},
 		func(_ context.Context, in string) (string, error) { ran <- in; return in, nil }, action.Concurrency(1))
+	r.await(r.submit("first"), action.Succeeded)
+	receive(t, ran)
 	answered := make(chan bool)
 	proxy.Withhold("unanswered", 0)
 	go func() { _, _ = r.Submit(t.Context(), "unanswered"); close(answered) }()
