@@ -95,7 +95,7 @@ func (f *fleet) part(c context.Context) error {
 	var left store.Round
 	f.mu.Lock()
 	for name, token := range f.running {
-		left.Excuse = append(left.Excuse, store.End{Key: f.key(name), Token: token})
+		left.Survived = append(left.Survived, store.End{Key: f.key(name), Token: token})
 	}
 	unrecorded := f.refused
 	for _, end := range f.ends {
@@ -104,7 +104,7 @@ func (f *fleet) part(c context.Context) error {
 		}
 	}
 	f.mu.Unlock()
-	if len(left.Excuse) > 0 {
+	if len(left.Survived) > 0 {
 		_, _ = f.replica.Exchange(c, left) // the report names them either way
 	}
 	return store.Unrecorded(unrecorded)
@@ -200,7 +200,7 @@ func (f *fleet) plan(lease *store.Lease) round {
 		}
 		r.Ends, r.Look = append(r.Ends, end.End), append(r.Look, end.Key)
 		if end.lease != nil && !end.lease.Valid() {
-			r.Excuse = append(r.Excuse, end.End)
+			r.Survived = append(r.Survived, end.End)
 		}
 	}
 	for name := range f.removing {

@@ -153,7 +153,7 @@ func (f *fleet) learn(row store.Task, lease *store.Lease, now instant) {
 		if v.registered && (row.Paused || row.Slot != 0 && row.Release == f.replica.Release && row.Started >= f.since) {
 			v.atStart = false
 		}
-		if t.paused = row.Paused && !f.removing[row.Name]; t.paused {
+		if t.paused = f.replica.StillPaused(row) && !f.removing[row.Name]; t.paused {
 			f.paused[row.Name] = true
 		}
 	}

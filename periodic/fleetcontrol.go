@@ -32,13 +32,14 @@ func (f *fleet) readPauses(c context.Context) {
 
 // followPauses takes in the rows of a poll, which has every task that is paused.
 func (f *fleet) followPauses(rows map[string]*store.Task) {
+	paused := func(row *store.Task) bool { return row != nil && f.replica.StillPaused(*row) && !f.removing[row.Name] }
 	for name := range f.paused {
-		if row := rows[name]; row == nil || !row.Paused {
+		if !paused(rows[name]) {
 			f.show(name, false)
 		}
 	}
 	for name, row := range rows {
-		if row.Paused && !f.removing[name] {
+		if paused(row) {
 			f.show(name, true)
 		}
 	}
@@ -63,8 +64,11 @@ func (f *fleet) show(name string, paused bool) {
 	}
 }
 
-func (f *fleet) pause(c context.Context, _ *task, name string) error {
-	return f.changePause(c, name, true, func() error { return f.replica.Pause(c, name) })
+func (f *fleet) pause(c context.Context, t *task, name string) error {
+	f.mu.Lock()
+	claimed := f.claimed(t)
+	f.mu.Unlock()
+	return f.changePause(c, name, true, func() error { return f.replica.Pause(c, name, claimed) })
 }
 
 func (f *fleet) resume(c context.Context, t *task, name string) error {

@@ -192,3 +192,35 @@ func TestFleetPausesAnEveryReplicaTask(t *testing.T) {
 		}
 	})
 }
+
+func TestFleetPauseHoldsWhereTheTaskWasNotRemoved(t *testing.T) {
+	inVirtualTime(t, func(s *shop) {
+		job := s.job(everyTen, nil)
+		a, b := s.start("v1", job), s.start("v1", job)
+		s.after(time.Second, 0)
+		s.ok(a.Pause(s.Context(), "job"))
+		s.ok(a.Remove("job"))
+		s.after(30*time.Second, 0)
+		s.ok(b.Resume(s.Context(), "job"))
+		s.after(10*time.Second, 1)
+	})
+}
+
+func TestFleetEveryReplicaTaskThatComesBackIsNotPaused(t *testing.T) {
+	inVirtualTime(t, func(s *shop) {
+		job := s.job(everyTen, nil, periodic.EveryReplica())
+		a := s.start("v1", job)
+		s.ok(a.Pause(s.Context(), "job"))
+		s.ok(a.Remove("job"))
+		s.add(a, everyTen, periodic.EveryReplica())
+		s.after(11*time.Second, 1)
+
+		s.ok(a.Pause(s.Context(), "job"))
+		a.Stop()
+		b := s.start("v2", noTask)
+		s.after(5*time.Second, 1)
+		b.Stop()
+		s.start("v3", job)
+		s.after(5*time.Second, 2)
+	})
+}

@@ -13,8 +13,9 @@ import (
 
 // claim is what a run holds in the store.
 type claim struct {
-	hold  *store.Hold
-	lease *store.Lease
+	hold      *store.Hold
+	lease     *store.Lease
+	unstarted bool // the task's function was never called
 }
 
 // launch starts the run of a claim that was granted.
@@ -36,7 +37,7 @@ func (f *fleet) launch(t *task, lease *store.Lease, now instant) bool {
 	if e.next != never {
 		e.next = here.add(e.next.sub(now))
 	}
-	e.claim = &claim{hold, lease}
+	e.claim = &claim{hold: hold, lease: lease}
 	e.details.Token, v.atStart, v.theirs = v.Token, false, false
 	f.running[v.Name] = v.Token
 	go f.execute(&e)
@@ -48,8 +49,7 @@ func (f *fleet) admit(c context.Context, e *execution) error {
 	if !e.claim.hold.Crashed() {
 		return nil
 	}
-	key := f.key(e.details.Name)
-	return e.claim.hold.Begin(c, store.Begun(key, e.details.Token), store.Cleared(key, e.details.Token))
+	return e.claim.hold.Begin(c, store.TaskVerdicts(f.key(e.details.Name), e.details.Token))
 }
 
 // ended queues the end of a claimed run for the store.
@@ -60,9 +60,9 @@ func (f *fleet) ended(e *execution) {
 		end.Error = store.Text(errorText(e.err))
 	}
 	if e.outcome == ctx.Cancelled || e.cut {
-		end.Outcome, end.Again = string(ctx.Cancelled), !e.once
+		end.Outcome, end.Again = string(ctx.Cancelled), !e.once || e.claim.unstarted
 	}
-	if e.finish && e.outcome == ctx.Cancelled && errors.Is(context.Cause(e.run.Context()), ctx.ErrLeaseLost) {
+	if e.finish && e.outcome == ctx.Cancelled && !e.claim.unstarted && errors.Is(context.Cause(e.run.Context()), ctx.ErrLeaseLost) {
 		f.sd.Incomplete(e.work.String() + " was cut short by the loss of its lease")
 	}
 	if _, delayed := e.delay(); !delayed { // a delay is safer counted by the store
@@ -94,12 +94,13 @@ func (f *fleet) stillEnding(row store.Task) bool {
 		return false
 	}
 	open := row.Token == end.Token && row.Holder != ""
-	// The end of a run that has outlived its lease stays until it has been sent as an excuse.
-	if open && (!row.Orphaned || end.lease == nil || !row.Excused) {
+	// The end of a run that has outlived its lease stays until the store knows that it did not crash.
+	if open && (!row.Orphaned || end.lease == nil || !row.Uncounted) {
 		return true
 	}
 	delete(f.ends, row.Name)
-	if end.lease != nil && !end.lease.Valid() && !end.Again && f.sd.Stage() >= shutdown.Notice {
+	refused := row.Token == end.Token && (open || row.Lost) || row.Token != end.Token && !end.lease.Valid()
+	if refused && end.lease != nil && !end.Again && f.sd.Stage() >= shutdown.Notice {
 		f.refused++
 	}
 	return false
@@ -117,7 +118,7 @@ func (f *fleet) adopt(t *task, row store.Task) {
 	}
 	log := f.sd.Log().With(zap.String("task", row.Name), zap.Time("slot", row.Slot.Time()), zap.String("holder", row.Holder))
 	switch crashes := row.Crashes.Count + 1; {
-	case row.Excused || crashes < store.CrashLimit:
+	case row.Uncounted || crashes < store.CrashLimit:
 		log.Info("a run was lost with its replica", zap.Bool("runs_again", row.Owed))
 	case crashes == store.CrashLimit:
 		lost.Error, lost.Again = store.GivenUp, false

@@ -67,7 +67,7 @@ func (s *Scheduler) execute(e *execution) (ended instant) {
 	if panicked := e.run.Do(func(c context.Context) error {
 		if e.claim != nil {
 			if err := s.fleet.admit(c, e); err != nil {
-				e.outcome, e.err = ctx.Cancelled, err
+				e.outcome, e.err, e.claim.unstarted = ctx.Cancelled, err, true
 				return nil
 			}
 		}

@@ -29,7 +29,8 @@ type Task struct {
 	Orphaned      bool   // the holder is Gone
 	Release       string
 	Slot, Started Time // Slot is 0 before a task's first run
-	Excused       bool // the end of the holder's lease is no crash
+	Uncounted     bool // the end of the holder's lease is no crash
+	Lost          bool // the last run that ended was lost
 
 	Crashes Crashes // before that claim
 }
@@ -87,7 +88,7 @@ type Round struct {
 	Lease    string
 	Remove   []Key
 	Register []Registration
-	Excuse   []End // runs that have outlived their lease, whose loss is no crash
+	Survived []End // runs that have outlived their lease, whose loss is no crash
 	Ends     []End
 	Claims   []Claim
 	Look     []Key // the tasks to read back
@@ -143,28 +144,28 @@ const (
 	// was thought to have left out was only added late.
 	afresh = `(used = 0 AND (schedule = '' OR ` + isRemoved + ` AND schedule <> $3))`
 	// A task that was paused for its crashes gets another chance in another release.
-	pardoned = `(paused AND error = '` + PausedForCrashes + `' AND release <> $2)`
+	mayBeFixed = `(paused AND error = '` + PausedForCrashes + `' AND release <> $2)`
 
 	endedAt = `COALESCE(NULLIF(at, 0), {now})`
 )
 
 var (
-	rescheduleSQL = updateTasks(registrations, `(schedule <> plan OR `+pardoned+`)`, `schedule = plan, next = due,
-		mark = CASE WHEN mark < {now} AND (`+afresh+` OR `+pardoned+` OR NOT delay AND next > {now}) THEN {now} ELSE mark END,
+	rescheduleSQL = updateTasks(registrations, `(schedule <> plan OR `+mayBeFixed+`)`, `schedule = plan, next = due,
+		mark = CASE WHEN mark < {now} AND (`+afresh+` OR `+mayBeFixed+` OR NOT delay AND next > {now}) THEN {now} ELSE mark END,
 		slot = CASE WHEN `+afresh+` AND holder IS NULL THEN 0 ELSE slot END,
 		owed = owed AND NOT `+afresh+`,
 		triggered = triggered AND (schedule = '' OR NOT `+afresh+`),
-		paused = paused AND (schedule = '' OR NOT `+afresh+`) AND NOT `+pardoned)
+		paused = paused AND (schedule = '' OR NOT `+afresh+`) AND NOT `+mayBeFixed)
 
 	endSQL = updateTasks(`{rows $1 `+keys+`, seen bigint, result text, why text, again boolean, halt boolean, at bigint, due bigint}`,
 		`token = seen AND `+held+` AND CASE result WHEN '`+Lost+`' THEN `+Gone("t.holder")+` ELSE `+Live("t.holder")+` END`,
 		`holder = NULL, owed = again, paused = paused OR halt, outcome = result,
-		error = CASE WHEN result = '`+Lost+`' AND `+isExcused+` THEN error ELSE why END,
+		error = CASE WHEN result = '`+Lost+`' AND `+isUncounted+` THEN error ELSE why END,
 		ended = `+endedAt+`, next = COALESCE(NULLIF(due, 0), next),
 		mark = CASE WHEN result <> '`+Lost+`' AND `+endedAt+` > mark THEN `+endedAt+` ELSE mark END`)
 
 	taskColumns = `SELECT name, schedule, mark, paused, triggered, owed, token, COALESCE(holder, ''),
-		holder IS NOT NULL AND ` + Gone("t.holder") + `, release, slot, started, ` + crashColumns + ` FROM `
+		holder IS NOT NULL AND ` + Gone("t.holder") + `, release, slot, started, outcome = '` + Lost + `', ` + crashColumns + ` FROM `
 	lookSQL = taskColumns + `{rows $1 ` + keys + `} ` + itsTask
 	pollSQL = taskColumns + `lastcall_tasks t WHERE service = $1 AND (holder IS NOT NULL OR owed OR triggered OR paused)
 		AND (holder IS NULL OR $3 AND holder = $2 OR paused OR ` + Gone("t.holder") + `)`
@@ -174,7 +175,7 @@ func (r *Replica) claimSQL() string {
 	return updateTasks(`{rows $1 `+keys+`, seen bigint, used bigint, run bigint, due bigint, once boolean, alone boolean} WHERE `+r.MayClaim("$2"),
 		`token = seen AND mark = used AND holder IS NULL AND (triggered OR NOT paused) AND due <= {now}`,
 		`token = token + 1, holder = $2, replica = $2, release = $3, slot = run, started = {now}, owed = NOT once, triggered = FALSE,
-		error = CASE WHEN alone THEN '`+excuse+`' ELSE '' END, mark = CASE WHEN mark < {now} THEN {now} ELSE mark END`)
+		error = CASE WHEN alone THEN '`+uncounted+`' ELSE '' END, mark = CASE WHEN mark < {now} THEN {now} ELSE mark END`)
 }
 
 // Exchange carries out a round: its writes as one transaction, and then its reads.
@@ -191,15 +192,18 @@ func (r *Replica) Exchange(c context.Context, round Round) (Answer, error) {
 		stmts = append(stmts, SQL(addSQL, rows, r.Service), SQL(rescheduleSQL, rows, r.Release, leftOutOf(r.Release)),
 			SQL(upSinceSQL, r.Service, r.Release).Into(&a.UpSince))
 	}
-	if len(round.Excuse) > 0 {
-		rows := Rows(round.Excuse)
-		stmts = append(stmts, SQL(excuseHeldSQL, rows), SQL(excuseLostSQL, rows))
+	if len(round.Survived) > 0 {
+		rows := Rows(round.Survived)
+		stmts = append(stmts, SQL(uncountHeldSQL, rows), SQL(uncountLostSQL, rows))
 	}
 	if len(round.Ends) > 0 {
 		rows := Rows(round.Ends)
 		stmts = append(stmts, SQL(endSQL, rows), SQL(historySQL, rows, int64(History)))
 		if slices.ContainsFunc(round.Ends, func(e End) bool { return e.Again }) {
 			stmts = append(stmts, Notify(r.Service, TasksTopic))
+		}
+		if slices.ContainsFunc(round.Ends, func(e End) bool { return e.Outcome == Lost && (e.Error == GivenUp || e.Pause) }) {
+			stmts = append(stmts, r.CulpritFound()...)
 		}
 	}
 	if len(round.Claims) > 0 {
@@ -210,7 +214,7 @@ func (r *Replica) Exchange(c context.Context, round Round) (Answer, error) {
 		t := &a.Tasks[len(a.Tasks)-1]
 		var age int64
 		err := row.Scan(&t.Name, &t.Schedule, (*int64)(&t.Mark), &t.Paused, &t.Triggered, &t.Owed, &t.Token, &t.Holder,
-			&t.Orphaned, &t.Release, (*int64)(&t.Slot), (*int64)(&t.Started), &t.Excused, &t.Crashes.Count, &age)
+			&t.Orphaned, &t.Release, (*int64)(&t.Slot), (*int64)(&t.Started), &t.Lost, &t.Uncounted, &t.Crashes.Count, &t.Crashes.Unexplained, &age)
 		t.Crashes.Age = time.Duration(age) * time.Microsecond
 		return err
 	}

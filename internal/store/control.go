@@ -2,27 +2,42 @@ package store
 
 import "context"
 
+// everyReplica is the schedule in the row that keeps the pause of such a task.
+const everyReplica = "(every replica)"
+
 // Pause holds back a task's slots on every replica. A task that no active
-// replica has gets a row without a schedule, which keeps the pause for it.
-func (r *Replica) Pause(c context.Context, name string) error {
+// replica has registered gets a row without a schedule, which keeps the pause for it.
+func (r *Replica) Pause(c context.Context, name string, claimed bool) error {
+	schedule := everyReplica
+	if claimed {
+		schedule = ""
+	}
 	return r.control(c, SQL(`INSERT INTO lastcall_tasks AS t (name, service, schedule, mark, next, paused, token)
-		VALUES ($1, $2, '', {now}, 0, TRUE, `+tokenFloor+`) ON CONFLICT (service, name) DO UPDATE SET paused = TRUE,
-			schedule = CASE WHEN t.`+isRemoved+` THEN '' ELSE t.schedule END,
-			error = CASE WHEN t.holder IS NULL THEN '' ELSE t.error END`, name, r.Service))
+		VALUES ($1, $2, $3, {now}, 0, TRUE, `+tokenFloor+`) ON CONFLICT (service, name) DO UPDATE SET paused = TRUE,
+			schedule = CASE WHEN t.`+isRemoved+` THEN excluded.schedule ELSE t.schedule END,
+			error = CASE WHEN t.holder IS NULL THEN '' ELSE t.error END`, name, r.Service, schedule))
 }
 
 // Resume undoes Pause. With skip, the slots in between are used up.
 func (r *Replica) Resume(c context.Context, name string, next Time, skip bool) error {
+	const onlyForThePause = `schedule IN ('', '` + everyReplica + `')`
 	return r.control(c, SQL(`UPDATE lastcall_tasks SET paused = FALSE,
-			schedule = CASE WHEN schedule = '' THEN '`+removed+`' ELSE schedule END,
-			next = CASE WHEN schedule = '' OR `+isRemoved+` THEN {now} ELSE $3 END,
+			schedule = CASE WHEN `+onlyForThePause+` THEN '`+removed+`' ELSE schedule END,
+			next = CASE WHEN `+onlyForThePause+` OR `+isRemoved+` THEN {now} ELSE $3 END,
 			mark = CASE WHEN $4 AND mark < {now} THEN {now} ELSE mark END
 		WHERE service = $1 AND name = $2 AND COALESCE(paused, FALSE)`, r.Service, name, next, skip))
 }
 
-// Paused returns the names of the tasks that are paused.
+// Paused returns the names of the tasks that are StillPaused.
 func (r *Replica) Paused(c context.Context) (names []string, err error) {
-	err = r.Round(c, SQL(`SELECT name FROM lastcall_tasks WHERE service = $1 AND paused`, r.Service).Each(Append(&names)))
+	err = r.Round(c, SQL(`SELECT name, schedule FROM lastcall_tasks WHERE service = $1 AND paused`, r.Service).Each(func(row Row) error {
+		t := Task{Paused: true}
+		err := row.Scan(&t.Name, &t.Schedule)
+		if r.StillPaused(t) {
+			names = append(names, t.Name)
+		}
+		return err
+	}))
 	return names, err
 }
 

@@ -54,8 +54,8 @@ type DB interface {
 	// Within runs a statement of at most one row in a transaction of the
 	// author's, or returns ErrElsewhere. The statement names its tables after
 	// {schema}, has the condition {same database}, and ends its row with
-	// {transaction}, which Row does not see. If there is a row, ended is called
-	// once a write of the store's own would see the transaction as over.
+	// {transaction}, which Row does not see. If there is a row, ended is called,
+	// unless nil, once a write of the store's own would see the transaction as over.
 	Within(c context.Context, tx Tx, s Stmt, ended func()) error
 
 	// Listen passes on notifications until c ends or the connection fails. It

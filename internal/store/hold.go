@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -16,35 +17,61 @@ import (
 //	4                  is on trial alone: the replica hands back its other runs, and starts none
 //	5                  does not happen: the work is given up
 //
-// A run that outlives the one that crashed is cleared, and its count is 0 again.
+// So only a crash in which it ran alone can be the last.
+//
+// A run that outlives the one that crashed is cleared: it has no crashes in a row.
+// A culprit that is slow or erratic would pass that test for ever. So work with
+// many crashes, for which no other culprit was found, is cleared only by a long
+// trial alone.
 const (
 	SuspectAt  = 3
 	AloneAt    = 4
 	CrashLimit = 5
 
-	// longestTrial bounds how long a suspect keeps others waiting.
-	longestTrial = time.Minute
+	manyUnexplained = 6
+	shortTrial      = time.Minute // at most
+	longTrial       = time.Hour   // at most
+
+	// aloneRest is how long a replica tries nothing alone, once its other runs have failed to end.
+	aloneRest = 10 * time.Minute
 )
 
-// Crashes is how often in a row a process has died while it ran a piece of work.
+// Crashes is how often a process has died while it ran a piece of work.
 type Crashes struct {
-	Count int
-	Age   time.Duration // how long the last of those runs lasted, at most
+	Count       int           // in a row
+	Unexplained int           // in all, since a culprit was last found
+	Age         time.Duration // how long the last of those runs lasted, at most
 }
 
-// clearedAfter is how long a run has to last to be cleared.
-func (c Crashes) clearedAfter() time.Duration { return 2*max(c.Age, 0) + time.Second }
+func (c Crashes) many() bool { return c.Unexplained >= manyUnexplained }
 
-func (c Crashes) trial() time.Duration { return min(c.clearedAfter(), longestTrial) }
+// trial is how long a run has to last to pass.
+func (c Crashes) trial() time.Duration {
+	outlives := 2*max(c.Age, 0) + time.Second
+	if c.many() && c.Count >= AloneAt {
+		return min(max(outlives, shortTrial), longTrial)
+	}
+	return min(outlives, shortTrial)
+}
+
+// Verdicts are the writes that record how a run of work that has crashed is going.
+type Verdicts struct {
+	Begun     Stmt // it is alone now, so a crash counts against it
+	Cleared   Stmt // it has no crashes in a row
+	Forgotten Stmt // it has none at all
+}
+
+var errNotAlone = errors.New("it is to run alone, and the other runs here have not ended")
 
 // ErrMakeWay is the context.Cause of a run that is handed back for a trial.
 var ErrMakeWay = fmt.Errorf("work that has crashed its process is to run alone here%.0w", context.Canceled)
 
 // holds are the runs in flight under this replica's leases.
 type holds struct {
-	mu      sync.Mutex
-	running int
-	trial   *Hold
+	mu        sync.Mutex
+	running   int
+	trial     *Hold
+	restUntil time.Time // see aloneRest
 	// The parent of the runs that make way, until they have to.
 	lease   *Lease
 	shared  context.Context
@@ -72,6 +99,9 @@ func (r *Replica) MayStart(crashes int) bool {
 }
 
 func (hs *holds) admit(crashes int) bool {
+	if crashes >= AloneAt && time.Now().Before(hs.restUntil) {
+		return false
+	}
 	return hs.trial == nil || crashes < SuspectAt && hs.trial.crashes.Count < AloneAt
 }
 
@@ -94,7 +124,7 @@ func (r *Replica) Hold(l *Lease, crashes Crashes, makesWay bool) *Hold {
 	hs.running++
 	l.running++
 	h := &Hold{replica: r, lease: l, c: l.c, crashes: crashes}
-	if crashes.Count > 0 {
+	if h.Crashed() {
 		h.alone, h.progress = make(chan struct{}, 1), make(chan struct{}, 1)
 	}
 	if crashes.Count >= SuspectAt {
@@ -125,16 +155,16 @@ func (hs *holds) signalIfAlone() {
 func (h *Hold) Context() context.Context { return h.c }
 
 // Crashed reports whether the work has a crash against it, and so needs Begin.
-func (h *Hold) Crashed() bool { return h.crashes.Count > 0 }
+func (h *Hold) Crashed() bool { return h.crashes.Count+h.crashes.Unexplained > 0 }
 
 // Begin is called on the run's goroutine, before work that has crashed. If that is
-// to run alone, Begin waits for the others and then writes begun: until then a
-// crash must not count against it. It writes cleared when the run has lasted
-// long enough. It fails only if c ends.
-func (h *Hold) Begin(c context.Context, begun, cleared Stmt) error {
+// to run alone, Begin waits for the other runs. After an error, hand the work back.
+func (h *Hold) Begin(c context.Context, v Verdicts) error {
 	if h.crashes.Count >= AloneAt {
-		Sleep(c, h.crashes.trial(), h.alone)
-		if err := h.write(c, begun); err != nil {
+		if err := h.awaitOthers(c); err != nil {
+			return err
+		}
+		if err := h.write(c, v.Begun); err != nil {
 			return err
 		}
 	}
@@ -143,23 +173,48 @@ func (h *Hold) Begin(c context.Context, begun, cleared Stmt) error {
 	h.stop = func() { cancel(); <-done }
 	go func() {
 		defer close(done)
-		defer h.endTrial()
-		if !Sleep(c, h.crashes.trial(), nil) {
-			return
-		}
-		if rest := h.crashes.clearedAfter() - h.crashes.trial(); rest > 0 {
-			h.endTrial()
-			select { // progress during the trial says nothing: the culprit may make some, too
-			case <-h.progress:
-			default:
-			}
-			Sleep(c, rest, h.progress)
-		}
-		_ = h.write(c, cleared)
+		h.judge(c, v)
 	}()
 	return nil
 }
 
+func (h *Hold) awaitOthers(c context.Context) error {
+	select {
+	case <-h.alone:
+		return nil
+	case <-c.Done():
+		return context.Cause(c)
+	case <-time.After(shortTrial):
+	}
+	hs := &h.replica.holds
+	hs.mu.Lock()
+	defer hs.mu.Unlock()
+	hs.restUntil = time.Now().Add(aloneRest)
+	return errNotAlone
+}
+
+// judge follows a run until c ends, or its crashes are forgotten.
+func (h *Hold) judge(c context.Context, v Verdicts) {
+	trial := h.crashes.trial()
+	Sleep(c, trial, nil)
+	switch {
+	case !h.crashes.many():
+		_ = h.write(c, v.Cleared)
+	case h.crashes.Count >= AloneAt:
+		_ = h.write(c, v.Forgotten)
+	}
+	h.endTrial()
+
+	Sleep(c, shortTrial-trial, nil)
+	select { // early progress says nothing: a culprit may make some, too
+	case <-h.progress:
+	default:
+	}
+	Sleep(c, longTrial, h.progress)
+	_ = h.write(c, v.Forgotten)
+}
+
+// write tries until it succeeds or c ends.
 func (h *Hold) write(c context.Context, s Stmt) error {
 	for c.Err() == nil {
 		if h.replica.Round(c, s) == nil {
@@ -170,7 +225,7 @@ func (h *Hold) write(c context.Context, s Stmt) error {
 	return context.Cause(c)
 }
 
-// Progressed tells of a new checkpoint, which clears a run that has outlasted its trial.
+// Progressed tells of a new checkpoint, after which a run that has lasted a minute has no crashes.
 func (h *Hold) Progressed() { Signal(h.progress) }
 
 func (h *Hold) endTrial() {

@@ -107,6 +107,12 @@ func waitsTakeOneConnection(t *testing.T, p storetest.Place) {
 			}
 		})
 	}
+	// One that has begun to answer is not sent again, since its rows would be read twice.
+	must(t, db.Script(t.Context(), `CREATE TABLE u AS SELECT 0 AS n`))
+	var rows []int
+	if err := db.Run(t.Context(), store.SQL(`UPDATE u SET n = 1 RETURNING n`).Each(store.Append(&rows)), store.SQL(`UPDATE t SET n = n`)); err == nil || len(rows) > 1 {
+		t.Errorf("%v, %v", rows, err)
+	}
 	storetest.Eventually(t, "one waits", func() bool {
 		return value[bool](t, db, `SELECT COUNT(*) = 1 FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND datname = current_database()`)
 	})

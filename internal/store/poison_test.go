@@ -59,6 +59,7 @@ type supervised struct {
 	place   storetest.Place
 	db      store.DB
 	release string
+	leases  []string // that replicas start with, in turn
 	app     func(*process) fx.Option
 	crashes chan *process
 	crashed int
@@ -76,6 +77,9 @@ func supervise(t *testing.T, test func(*supervised)) {
 func (s *supervised) start() {
 	p := &process{crashes: s.crashes}
 	env := runtimetest.Env{"LASTCALL_SERVICE": "shop", "LASTCALL_RELEASE": s.release, "LASTCALL_DRAIN": "0s", "LASTCALL_LOG_LEVEL": "warn"}
+	if len(s.leases) > 0 {
+		env["LASTCALL_LEASE"], s.leases = s.leases[0], append(s.leases[1:], s.leases[0])
+	}
 	p.service = env.Start(s, s.app(p), storefx.Module(func() (_ store.DB, err error) {
 		p.DB, err = sqlitedb.Open(s.place.Address)
 		return p, err
@@ -173,7 +177,7 @@ func TestAPoisonFailsAlone(t *testing.T) {
 						s.Errorf("%s: %+v, %v", plan, op, err)
 					}
 				}
-				if last := s.history("long")[0]; last.Outcome != "succeeded" || s.crashed > poisons*store.CrashLimit {
+				if last := s.history("long")[0]; last.Outcome != "succeeded" || s.crashed > poisons*(store.CrashLimit+1) {
 					s.Errorf("%d crashes, and the task's last run is %+v", s.crashed, last)
 				}
 			})
@@ -254,6 +258,112 @@ func TestALostLeaseIsNoCrashOfATask(t *testing.T) {
 		}
 		if s.pass(20 * time.Second); s.history("job")[0].Outcome != "succeeded" {
 			s.Errorf("%+v", s.history("job"))
+		}
+	})
+}
+
+// shop has an action whose input is how long it works, or 0 for the poison.
+func (s *supervised) shop(poison func(*process), more ...fx.Option) (submit func(time.Duration) string) {
+	var kind *action.Kind[time.Duration, string]
+	s.app = func(p *process) fx.Option {
+		return fx.Options(fx.Populate(&kind), fx.Options(more...), action.Func("job", func(c context.Context, d time.Duration) (string, error) {
+			if d == 0 {
+				poison(p)
+			}
+			return "", work(c, d)
+		}, action.Retry(0, 0), action.Concurrency(200)))
+	}
+	s.start()
+	return func(d time.Duration) string {
+		op, err := kind.Submit(s.Context(), d)
+		must(s, err)
+		return op.ID
+	}
+}
+
+func (s *supervised) operations(state string) int {
+	return value[int](s.T, s.db, `SELECT COUNT(*) FROM lastcall_actions WHERE state = $1`, state)
+}
+
+// finish lets time pass until every operation has ended.
+func (s *supervised) finish(within time.Duration) {
+	s.Helper()
+	for end := time.Now().Add(within); s.operations("pending")+s.operations("running") > 0; s.pass(time.Second) {
+		if time.Now().After(end) {
+			s.Fatalf("%d operations wait after %d crashes", s.operations("pending"), s.crashed)
+		}
+	}
+}
+
+func TestAPoisonThatIsSlowOrErraticStopsToo(t *testing.T) {
+	t.Parallel()
+	const ms = time.Millisecond
+	for name, c := range map[string]struct {
+		fuses  []time.Duration
+		leases []string
+	}{
+		"erratic":          {[]time.Duration{200 * ms, 200 * ms, 5000 * ms}, nil},
+		"slow":             {[]time.Duration{70_000 * ms}, nil},
+		"different leases": {[]time.Duration{3000 * ms}, []string{"2s", "12s"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			supervise(t, func(s *supervised) {
+				var runs atomic.Int64
+				s.leases = c.leases
+				submit := s.shop(func(p *process) { p.crashIn(c.fuses[int(runs.Add(1)-1)%len(c.fuses)]) })
+				submit(c.fuses[len(c.fuses)-1] + 20*time.Second)
+				s.pass(ms)
+				poison := submit(0)
+				s.finish(20 * time.Minute)
+				if failed := value[string](s.T, s.db, `SELECT group_concat(id) FROM lastcall_actions WHERE state = 'failed'`); failed != poison || s.crashed > 10 {
+					s.Errorf("%d crashes, and %s failed in place of %s", s.crashed, failed, poison)
+				}
+			})
+		})
+	}
+}
+
+func TestManyNeighboursGoOnOnceTheCulpritIsFound(t *testing.T) {
+	supervise(t, func(s *supervised) {
+		submit := s.shop(func(p *process) { p.crashIn(300 * time.Millisecond) })
+		for range 100 {
+			submit(20 * time.Second)
+		}
+		s.pass(time.Second)
+		submit(0)
+		if s.finish(time.Minute); s.operations("failed") != 1 {
+			s.Errorf("%d failed", s.operations("failed"))
+		}
+	})
+}
+
+func TestATrialAloneWaitsForWhatMustNotBeCut(t *testing.T) {
+	for _, lasts := range []time.Duration{20 * time.Second, 90 * time.Second} { // the second is too long to wait for
+		t.Run(lasts.String(), func(t *testing.T) {
+			supervise(t, func(s *supervised) {
+				s.shop(func(p *process) { p.crashIn(0) },
+					periodic.Func("once", periodic.Delay(time.Hour), func(c context.Context) error { return work(c, lasts) }, periodic.AtMostOnce()))
+				s.pass(time.Second)
+				must(s, s.db.Run(s.Context(), store.SQL(`INSERT INTO lastcall_actions (id, service, kind, state, created, due, input, crashes, lapsed)
+					VALUES ('a', 'shop', 'job', 'pending', 1, 1, '0', 4, 'host/1/a')`)))
+				if s.finish(12 * time.Minute); s.history("once")[0].Outcome != "succeeded" || s.crashed != 1 {
+					s.Errorf("%d crashes: %+v", s.crashed, s.history("once"))
+				}
+			})
+		})
+	}
+}
+
+func TestALongActionOutlastsPoisonsThatKeepComing(t *testing.T) {
+	supervise(t, func(s *supervised) {
+		submit := s.shop(func(p *process) { p.crashIn(100 * time.Millisecond) })
+		submit(3 * time.Minute)
+		for range 4 {
+			s.pass(70 * time.Second)
+			submit(0)
+		}
+		if s.finish(5 * time.Minute); s.operations("succeeded") != 1 {
+			s.Error("it failed")
 		}
 	})
 }

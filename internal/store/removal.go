@@ -33,6 +33,11 @@ func leftOutOf(release string) string { return "(removed in " + release + ")" }
 // Removed reports whether the task's row says that no replica has it.
 func (t Task) Removed() bool { return t.Schedule == "" || strings.HasPrefix(t.Schedule, "(removed") }
 
+// StillPaused reports whether a row pauses a task of its name that is added here.
+func (r *Replica) StillPaused(t Task) bool {
+	return t.Paused && (!strings.HasPrefix(t.Schedule, "(removed") || t.Schedule == leftOutOf(r.Release))
+}
+
 const (
 	named = `{rows $1 ` + keys + `}`
 	// isStale needs overdue, KeepRemoved and keepLeftOut as $2 to $4.
@@ -45,12 +50,13 @@ const (
 )
 
 var (
-	removeSQL = updateTasks(named, `TRUE`, `schedule = '`+removed+`', next = {now}, paused = FALSE`)
+	removeSQL = updateTasks(named, `TRUE`, `schedule = '`+removed+`', next = {now}, paused = paused AND schedule <> '`+everyReplica+`'`)
 
-	// While another release is active too, the task may be that one's.
-	leaveOutSQL = updateTasks(named+` WHERE NOT EXISTS (SELECT 1 FROM lastcall_replicas
-			WHERE service = x.svc AND release <> $5 AND role = 'active' AND expires > {now})`,
-		`NOT `+isRemoved+` AND `+isStale, `schedule = $6, next = {now}`)
+	// While another release is active too, or can run the task as a standby, it may be that one's.
+	leaveOutSQL = updateTasks(named,
+		`NOT `+isRemoved+` AND `+isStale+` AND NOT EXISTS (SELECT 1 FROM lastcall_replicas o WHERE o.service = t.service
+			AND o.release <> $5 AND (o.role = 'active' OR t.schedule = '`+everyReplica+`') AND o.expires > {now})`,
+		`schedule = $6, next = {now}`)
 )
 
 // Sweep marks the overdue tasks that this active replica does not have as left

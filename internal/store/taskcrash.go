@@ -1,46 +1,81 @@
 package store
 
-// A task's crashes are the lost runs at the end of its history, but for those
-// that are excused. While a task is held, its row's error is the one that its run
-// would get if it were lost.
+// A task's crashes are the lost runs at the end of its history, but for those whose
+// error says otherwise. While a task is held, its row's error is the one that its
+// run would get if it were lost.
 
-// The errors of a run that was lost.
+// The errors of a run that was lost. Replicas of other releases read them, so
+// their wording is part of the store's format.
 const (
 	Died             = "its process died or was cut off"
 	GivenUp          = "the process died 5 times in a row while running it, so its slot is given up"
 	PausedForCrashes = "the process died again while running it, so its slot is given up and it is paused"
 
-	excuse = "not counted as a crash"
+	// These are added at the end.
+	uncounted = "not counted as a crash"
+	outlived  = "a later run lasted longer"
 )
 
-const (
-	isExcused = `error LIKE '%` + excuse + `'`
-	addExcuse = `error = CASE error WHEN '' THEN '' ELSE error || '; ' END || '` + excuse + `'`
-	isCrash   = `outcome = '` + Lost + `' AND NOT ` + isExcused
-
-	itsRuns    = ` FROM lastcall_runs r WHERE r.service = t.service AND r.name = t.name`
-	unfinished = `outcome IN ('` + Lost + `', 'cancelled')`
-	itsCrashes = itsRuns + ` AND ` + isCrash + ` AND token > (SELECT COALESCE(MAX(token), 0)` + itsRuns + ` AND NOT ` + unfinished + `)`
-
-	// Excused and Crashes of a Task.
-	crashColumns = `holder IS NOT NULL AND ` + isExcused + `,
-		CASE WHEN ` + unfinished + ` THEN (SELECT COUNT(*)` + itsCrashes + `) ELSE 0 END,
-		CASE WHEN ` + unfinished + ` THEN COALESCE((SELECT ended - started` + itsCrashes + ` ORDER BY token DESC LIMIT 1), 0) ELSE 0 END`
-
-	claimsSeen    = `{rows $1 ` + keys + `, seen bigint}`
-	excuseLostSQL = `WITH found AS MATERIALIZED (SELECT (SELECT t.{address} FROM lastcall_runs t
-			WHERE ` + sameKey + ` AND token = seen AND ` + isCrash + ` {skip locked t}) AS address FROM ` + claimsSeen + `)
-		UPDATE lastcall_runs AS t SET ` + addExcuse + ` FROM found AS x WHERE t.{address} = x.address`
-)
-
-var excuseHeldSQL = updateTasks(claimsSeen, `token = seen AND `+held, `error = 'its lease ended, but not its process; `+excuse+`'`)
-
-// Begun is the statement for [Hold.Begin] that makes a crash count against a claim.
-func Begun(k Key, token int64) Stmt {
-	return SQL(`UPDATE lastcall_tasks SET error = '', started = {now} WHERE service = $1 AND name = $2 AND token = $3 AND `+held, k.Service, k.Name, token)
+func addToError(note string) string {
+	return `error = CASE error WHEN '' THEN '' ELSE error || '; ' END || '` + note + `'`
 }
 
-// Cleared is the statement for [Hold.Begin] that excuses the crashes before a claim.
-func Cleared(k Key, token int64) Stmt {
-	return SQL(`UPDATE lastcall_runs SET `+addExcuse+` WHERE service = $1 AND name = $2 AND token < $3 AND `+isCrash, k.Service, k.Name, token)
+const (
+	isUncounted   = `error LIKE '%` + uncounted + `'`
+	isOutlived    = `error LIKE '%` + outlived + `'`
+	isUnexplained = `outcome = '` + Lost + `' AND NOT ` + isUncounted
+	isInARow      = isUnexplained + ` AND NOT ` + isOutlived
+
+	unfinished = `outcome IN ('` + Lost + `', 'cancelled')`
+	itsRuns    = ` FROM lastcall_runs r WHERE r.service = t.service AND r.name = t.name`
+	itsLatest  = itsRuns + ` AND token > (SELECT COALESCE(MAX(token), 0)` + itsRuns + ` AND NOT ` + unfinished + `) AND `
+	itsCount   = `(SELECT COUNT(*)` + itsLatest + isInARow + `)`
+
+	// Uncounted and Crashes of a Task.
+	crashColumns = `holder IS NOT NULL AND ` + isUncounted + `,
+		CASE WHEN ` + unfinished + ` THEN ` + itsCount + ` ELSE 0 END,
+		CASE WHEN ` + unfinished + ` THEN (SELECT COUNT(*)` + itsLatest + isUnexplained + `) ELSE 0 END,
+		CASE WHEN ` + unfinished + ` THEN COALESCE((SELECT ended - started` + itsLatest + isUnexplained + ` ORDER BY token DESC LIMIT 1), 0) ELSE 0 END`
+
+	claimsSeen = `{rows $1 ` + keys + `, seen bigint}`
+)
+
+var (
+	uncountHeldSQL = updateTasks(claimsSeen, `token = seen AND `+held, `error = 'its lease ended, but not its process; `+uncounted+`'`)
+	uncountLostSQL = `WITH found AS MATERIALIZED (SELECT (SELECT t.{address} FROM lastcall_runs t
+			WHERE ` + sameKey + ` AND token = seen AND ` + isUnexplained + ` {skip locked t}) AS address FROM ` + claimsSeen + `)
+		UPDATE lastcall_runs AS t SET ` + addToError(uncounted) + ` FROM found AS x WHERE t.{address} = x.address`
+)
+
+// TaskVerdicts returns the Verdicts of a claim of a task.
+func TaskVerdicts(k Key, token int64) Verdicts {
+	const this = ` WHERE service = $1 AND name = $2 AND `
+	with := func(sql string) Stmt { return SQL(sql, k.Service, k.Name, token) }
+	return Verdicts{
+		Begun:     with(`UPDATE lastcall_tasks SET error = '', started = {now}` + this + `token = $3 AND ` + held),
+		Cleared:   with(`UPDATE lastcall_runs SET ` + addToError(outlived) + this + `token < $3 AND ` + isInARow),
+		Forgotten: with(`UPDATE lastcall_runs SET ` + addToError(uncounted) + this + `token < $3 AND ` + isUnexplained),
+	}
+}
+
+// CulpritFound returns the statements that put a service's crashes so far down to
+// the work that has just been given up. Other work keeps only its crashes in a row.
+// If it waits for a trial, it has one of those taken off, so that it can run at
+// once; but only the first time, since it may be a culprit too.
+//
+// In an operation's lapsed, the crashes after the last semicolon are unexplained.
+func (r *Replica) CulpritFound() []Stmt {
+	among := r.DB.Dialect().Among
+	return []Stmt{
+		SQL(`UPDATE lastcall_actions SET lapsed = lapsed || ';',
+				crashes = CASE WHEN crashes = $2 AND holder IS NULL AND lapsed NOT LIKE '%;%' THEN crashes - 1 ELSE crashes END
+			WHERE {address} `+among(`SELECT p.{address} FROM lastcall_actions p WHERE service = $1 AND lapsed <> '' {skip locked p}`),
+			r.Service, int64(SuspectAt)),
+		SQL(`WITH x AS MATERIALIZED (SELECT service AS svc, name AS task, token AS latest,
+					holder IS NULL AND `+itsCount+` = $2 AND NOT EXISTS (SELECT 1`+itsLatest+isUncounted+`) AS waits
+				FROM lastcall_tasks t WHERE service = $1 AND (holder IS NOT NULL OR owed) AND `+unfinished+`)
+			UPDATE lastcall_runs SET `+addToError(uncounted)+` WHERE {address} `+among(`SELECT t.{address} FROM x CROSS JOIN lastcall_runs t
+				WHERE `+sameKey+` AND `+isUnexplained+` AND (`+isOutlived+` OR waits AND token = latest) {skip locked t}`),
+			r.Service, int64(SuspectAt)),
+	}
 }

@@ -2,6 +2,7 @@ package action
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
@@ -14,19 +15,16 @@ const (
 	// lateCommit is how far back a queue is read between scans, since a submission
 	// takes its place in it before it is committed.
 	lateCommit = time.Second
-
-	queueSQL = ` FROM lastcall_actions p WHERE service = $1 AND kind = $2 AND state = 'pending' AND crashes < ` + suspectAtSQL
 )
+
+var queueSQL = fmt.Sprint(` FROM lastcall_actions p WHERE service = $1 AND kind = $2 AND state = 'pending' AND crashes < `, store.SuspectAt)
 
 // fill claims for each kind that has work waiting and places free, and learns
 // when the next of each is due.
 func (rd *round) fill() {
 	look := rd.look
 	rd.look = false
-	if i := slices.IndexFunc(rd.kinds, func(k *kind) bool { return k.suspects && k.free() > 0 }); i >= 0 && rd.replica.MayStart(store.SuspectAt) {
-		rd.kinds[i].suspects = false
-		rd.claim(rd.kinds[i], 1, suspectsSQL, 0)
-	}
+	rd.claimSuspect()
 	// A kind that has just had work is likely to be the one that has more.
 	wanted := func(k *kind) bool {
 		return k.free() > 0 && (k.waiting(rd.now) || look && rd.now.Sub(k.claimed) < time.Second)
@@ -40,7 +38,7 @@ func (rd *round) fill() {
 	for _, k := range rd.kinds {
 		if wanted(k) {
 			n := min(k.free(), rd.batch, max(1, roundClaims/claiming-2))
-			rd.claim(k, n, queueSQL, k.from)
+			rd.claim(k, n, queueSQL+` AND due >= $6`, `due`, int64(k.from))
 			rd.survey(k, n)
 		} else if look && !k.waiting(rd.now) {
 			rd.survey(k, 0)
@@ -51,12 +49,27 @@ func (rd *round) fill() {
 	}
 }
 
-// claim takes up to n operations, from the queue or from the suspects, and starts them.
-func (rd *round) claim(k *kind, n int, source string, from store.Time) {
+// claimSuspect takes the likeliest culprit: of those with the most crashes, the newest.
+func (rd *round) claimSuspect() {
+	i := slices.IndexFunc(rd.kinds, func(k *kind) bool { return k.suspects && k.free() > 0 })
+	if i < 0 || !rd.replica.MayStart(store.SuspectAt) {
+		return
+	}
+	var except int64 // a count of crashes
+	if !rd.replica.MayStart(store.AloneAt) {
+		except = store.AloneAt
+	}
+	rd.kinds[i].suspects = false
+	rd.claim(rd.kinds[i], 1, suspectsSQL+` AND crashes <> $6`, `crashes DESC, due DESC`, except)
+}
+
+// claim takes up to n operations, from the queue or from the suspects, and starts
+// them. The source has arg as $6.
+func (rd *round) claim(k *kind, n int, source, order string, arg int64) {
 	var ids []string
 	var got []*claim
 	k.busy += n
-	rd.undo = append(rd.undo, func() { k.busy -= n; rd.doubted, rd.sweep = rd.lease, true })
+	rd.undo = append(rd.undo, func() { k.busy -= n; rd.unanswered, rd.sweep = rd.lease, true })
 	rd.reads = append(rd.reads, func() []store.Stmt {
 		if len(ids) == 0 {
 			return nil
@@ -72,10 +85,10 @@ func (rd *round) claim(k *kind, n int, source string, from store.Time) {
 		}
 		k.granted = len(got)
 	}, store.SQL(`UPDATE lastcall_actions SET state = 'running', holder = $3, token = token + 1, started = {now}, saves = 0,
-			excused = crashes >= `+aloneAtSQL+`
-		WHERE {address} `+rd.among(`SELECT p.{address}`+source+` AND due >= $5 AND due <= {now} AND `+rd.replica.MayClaim("$3")+`
-			ORDER BY due LIMIT $4 {skip locked p}`)+` RETURNING id`,
-		rd.service, k.name, rd.lease.ID, int64(n), from).Each(store.Append(&ids)))
+			excused = crashes >= $5
+		WHERE {address} `+rd.among(`SELECT p.{address}`+source+` AND due <= {now} AND `+rd.replica.MayClaim("$3")+`
+			ORDER BY `+order+` LIMIT $4 {skip locked p}`)+` RETURNING id`,
+		rd.service, k.name, rd.lease.ID, int64(n), int64(store.AloneAt), arg).Each(store.Append(&ids)))
 }
 
 // load reads the operations that were claimed, unless they have been cancelled since.
@@ -94,7 +107,7 @@ func (rd *round) load(k *kind, ids []string, into *[]*claim) store.Stmt {
 		*into = append(*into, cl)
 		var lapsed string
 		err := row.Scan(&cl.id, &cl.token, &cl.attempts, &cl.crashes.Count, &lapsed, (*int64)(&cl.due), &cl.input, &cl.checkpoint)
-		cl.crashes.Age = lastAge(lapsed)
+		readLapsed(&cl.crashes, lapsed)
 		return err
 	})
 }

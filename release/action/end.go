@@ -52,7 +52,7 @@ func (rd *round) end() bool {
 			e = ending{State: Pending} // the outage may be why it failed
 		}
 		if e.ID, e.Token = cl.id, cl.token; e.State == Pending {
-			rd.tell = true
+			rd.mustNotify = true
 			rd.add(func() { rd.look = true })
 		}
 		ends, size, sent[cl.claimKey] = append(ends, e), size+len(e.Result), cl

@@ -2,9 +2,11 @@ package action
 
 import (
 	"context"
+	"fmt"
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"go.uber.org/zap"
@@ -13,31 +15,28 @@ import (
 	"github.com/lastcall/lastcall/internal/store"
 )
 
-// The store package says what a count of crashes leads to. These are its numbers as SQL.
-const (
-	suspectAtSQL  = "3"
-	aloneAtSQL    = "4"
-	crashLimitSQL = "5"
+// A holder that was only cut off from the store has this long to say so, after
+// the crash that reached the limit.
+const failAfter = 10 * time.Second
 
-	// A holder that was only cut off from the store has this long, in
-	// microseconds, to excuse the crash that reached the limit.
-	appealSQL = "10000000"
-
-	isSuspect   = ` AND lapsed <> '' AND crashes >= ` + suspectAtSQL + ` AND holder IS NULL`
+var (
+	isSuspect   = fmt.Sprint(` AND lapsed <> '' AND holder IS NULL AND crashes >= `, store.SuspectAt)
 	suspectsSQL = ` FROM lastcall_actions p WHERE service = $1 AND kind = $2` + isSuspect
 )
 
-// crashAge finds the ages in lapsed. One whose lease was excused follows no name.
-var crashAge = regexp.MustCompile(`[^)]\((\d+)\)`)
+// crashAge finds the ages in lapsed. One whose lease was taken out follows no name.
+var crashAge = regexp.MustCompile(`[^);]\((\d+)\)`)
 
-// lastAge returns how long the last run that crashed had lasted.
-func lastAge(lapsed string) time.Duration {
-	ages := crashAge.FindAllStringSubmatch(lapsed, -1)
-	if len(ages) == 0 {
-		return 0
+// readLapsed adds to c what an operation's lapsed says.
+func readLapsed(c *store.Crashes, lapsed string) {
+	if lapsed == "" {
+		return
 	}
-	micros, _ := strconv.ParseInt(ages[len(ages)-1][1], 10, 64)
-	return time.Duration(micros) * time.Microsecond
+	c.Unexplained = strings.Count(lapsed[strings.LastIndex(lapsed, ";")+1:], "/") / 2 // a lease's id has two
+	if ages := crashAge.FindAllStringSubmatch(lapsed, -1); len(ages) > 0 {
+		micros, _ := strconv.ParseInt(ages[len(ages)-1][1], 10, 64)
+		c.Age = time.Duration(micros) * time.Microsecond
+	}
 }
 
 // beginTrial is called on the run's goroutine, before the action's function.
@@ -45,16 +44,22 @@ func (cl *claim) beginTrial(c context.Context) error {
 	if !cl.hold.Crashed() {
 		return nil
 	}
-	return cl.hold.Begin(c,
-		store.SQL(`UPDATE lastcall_actions SET excused = FALSE, started = {now}`+whileHeld, cl.id, cl.token),
-		store.SQL(`UPDATE lastcall_actions SET crashes = 0, lapsed = ''`+whileHeld, cl.id, cl.token))
+	set := func(values string) store.Stmt {
+		return store.SQL(`UPDATE lastcall_actions SET `+values+whileHeld, cl.id, cl.token)
+	}
+	return cl.hold.Begin(c, store.Verdicts{
+		Begun: set(`excused = FALSE, started = {now}`), Cleared: set(`crashes = 0`), Forgotten: set(`crashes = 0, lapsed = ''`),
+	})
 }
 
 // adopt frees the operations whose holders are gone, and looks for suspects.
 func (rd *round) adopt() {
 	rd.sweep, rd.scans = false, true
 	rd.undo = append(rd.undo, func() { rd.sweep = true })
-	freed, suspects := 0, map[string]bool{}
+	freed, culprit, suspects := 0, false, map[string]bool{}
+	if rd.culprit {
+		rd.add(func() { rd.look, rd.mustNotify = true, true }, rd.replica.CulpritFound()...)
+	}
 	// The dead are listed first: PostgreSQL would not check NOT EXISTS again for a
 	// row that another replica has adopted and claimed in the meantime.
 	dead := rd.among(`SELECT h.holder FROM (SELECT DISTINCT holder FROM lastcall_actions WHERE service = $1 AND holder IS NOT NULL) AS h
@@ -63,23 +68,25 @@ func (rd *round) adopt() {
 		for _, k := range rd.kinds {
 			k.suspects = suspects[k.name]
 		}
+		rd.sweep, rd.culprit = rd.sweep || culprit && !rd.culprit, culprit
 		if freed > 0 {
-			rd.look, rd.tell = true, true
+			rd.look, rd.mustNotify = true, true
 			rd.sd.Log().Warn("operations are pending again, since their holder is gone", zap.Int("count", freed))
 		}
 	}, store.SQL(`UPDATE lastcall_actions SET state = 'pending', holder = NULL,
 			lapsed = CASE WHEN excused THEN lapsed 
 				ELSE lapsed || holder || '(' || CASE WHEN started < $2 THEN $2 - started ELSE 0 END || ')' END,
 			crashes = CASE WHEN excused THEN crashes ELSE crashes + 1 END,
-			due = CASE WHEN NOT excused AND crashes + 1 >= `+crashLimitSQL+` THEN {now} + `+appealSQL+` ELSE due END
-		WHERE `+rd.unlocked(`holder IS NOT NULL AND holder `+dead), rd.service, rd.replica.DiedBy()).Count(&freed),
-		store.SQL(`SELECT DISTINCT kind FROM lastcall_actions WHERE service = $1`+isSuspect+` AND due <= {now}`, rd.service).
-			Each(func(row store.Row) error {
-				var kind string
-				err := row.Scan(&kind)
-				suspects[kind] = true
-				return err
-			}))
+			due = CASE WHEN NOT excused AND crashes + 1 >= $3 THEN {now} + $4 ELSE due END
+		WHERE `+rd.unlocked(`holder IS NOT NULL AND holder `+dead), rd.service, rd.replica.DiedBy(), int64(store.CrashLimit), failAfter.Microseconds()).Count(&freed),
+		store.SQL(`SELECT kind, MIN(due) <= {now}, COUNT(*) FILTER (WHERE crashes >= $2 AND lapsed NOT LIKE '%;') > 0
+			FROM lastcall_actions WHERE service = $1`+isSuspect+` GROUP BY kind`, rd.service, int64(store.CrashLimit)).Each(func(row store.Row) error {
+			var kind string
+			var due, atLimit bool
+			err := row.Scan(&kind, &due, &atLimit)
+			suspects[kind], culprit = due, culprit || atLimit
+			return err
+		}))
 }
 
 // unlocked is the SQL that picks the operations of the service $1 that meet a
@@ -88,10 +95,10 @@ func (rd *round) unlocked(condition string) string {
 	return `{address} ` + rd.among(`SELECT p.{address} FROM lastcall_actions p WHERE service = $1 AND `+condition+` {skip locked p}`)
 }
 
-// excuse says of a lease that this process has outlived that its end was no
+// uncount says of a lease that this process has outlived that its end was no
 // crash, whether that has been counted yet or not.
-func (rd *round) excuse() {
-	if len(rd.lost) == 0 || rd.waits(rd.excuseAt, contended) {
+func (rd *round) uncount() {
+	if len(rd.lost) == 0 || rd.waits(rd.uncountAt, contended) {
 		return
 	}
 	const (
@@ -102,11 +109,12 @@ func (rd *round) excuse() {
 	for _, lease := range rd.lost {
 		var left bool
 		rd.add(func() {
-			if rd.look, rd.excuseAt = true, rd.replica.Now().Add(contended); !left {
+			if rd.look, rd.uncountAt = true, rd.replica.Now().Add(contended); !left {
 				rd.lost = slices.DeleteFunc(rd.lost, func(l *store.Lease) bool { return l == lease })
 			}
 		}, store.SQL(`UPDATE lastcall_actions SET excused = TRUE WHERE `+rd.unlocked(toCount), rd.service, lease.ID),
-			store.SQL(`UPDATE lastcall_actions SET crashes = crashes - 1, lapsed = REPLACE(lapsed, $2, '') WHERE `+rd.unlocked(counted), rd.service, lease.ID),
+			store.SQL(`UPDATE lastcall_actions SET crashes = CASE WHEN crashes > 0 THEN crashes - 1 ELSE 0 END,
+				 lapsed = REPLACE(lapsed, $2, '') WHERE `+rd.unlocked(counted), rd.service, lease.ID),
 			store.SQL(`SELECT `+exists+toCount+`) OR `+exists+counted+`)`, rd.service, lease.ID).Into(&left))
 	}
 }
@@ -121,7 +129,7 @@ func (rd *round) verify() {
 			missing[key] = cl
 		}
 	}
-	if len(missing) == 0 && rd.doubted != rd.lease {
+	if len(missing) == 0 && rd.unanswered != rd.lease {
 		return
 	}
 	var stored []claimKey

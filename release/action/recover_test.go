@@ -64,7 +64,7 @@ func crashLoop(t *testing.T, p storetest.Place) {
 		}
 		return name, nil
 	})
-	culprit, bystander := r.submit("culprit"), r.submit("bystander")
+	bystander, culprit := r.submit("bystander"), r.submit("culprit")
 	for range 3 {
 		receive(t, began)
 		receive(t, began)
@@ -77,10 +77,10 @@ func crashLoop(t *testing.T, p storetest.Place) {
 		calm.Store(r.count(`SELECT crashes FROM lastcall_actions WHERE id = $1`, culprit) == 4)
 		r.crash()
 	}
-	if op, _ := r.await(bystander, action.Succeeded); op.Crashes != 3 {
+	if op, _ := r.await(bystander, action.Succeeded); op.Attempts != 1 {
 		t.Errorf("%+v", op)
 	}
-	r.exec(`UPDATE lastcall_actions SET due = 1`) // skips the time for an excuse
+	r.exec(`UPDATE lastcall_actions SET due = 1`) // skips the wait before it fails
 	if op, _ := r.await(culprit, action.Failed); op.Error != "the process died 5 times while running it" || len(began) != 1 {
 		t.Errorf("%+v", op)
 	}
@@ -212,7 +212,7 @@ func outage(t *testing.T, p storetest.Place) {
 	}
 }
 
-// Excusing a lease and ending its runs write the same rows, in different orders.
+// Uncounting a lease and ending its runs write the same rows, in different orders.
 func manyLost(t *testing.T, p storetest.Place) {
 	const n = 100
 	began := make(chan bool, 3*n)

@@ -61,7 +61,7 @@ func (k *kind) unreserve(cl *claim, unanswered bool) {
 		delete(k.held, cl.claimKey)
 	}
 	if unanswered {
-		k.doubted = cl.lease
+		k.unanswered = cl.lease
 	}
 	k.nudge()
 }

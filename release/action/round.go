@@ -49,7 +49,7 @@ func (r *Runner) plan(look, sweep bool) *round {
 		rd.join()
 		return rd
 	}
-	rd.excuse()
+	rd.uncount()
 	if len(r.ended) < manyEnds {
 		rd.end()
 	} else if rd.beside = (&round{Runner: r, now: rd.now}); !rd.beside.end() {
@@ -100,11 +100,11 @@ func (r *Runner) planParting() *round {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	rd := &round{Runner: r, now: r.replica.Now()}
-	if r.joined != nil && (len(r.held) > len(r.ended) || r.doubted == r.joined) {
+	if r.joined != nil && (len(r.held) > len(r.ended) || r.unanswered == r.joined) {
 		r.lost, r.joined = append(r.lost, r.joined), nil
 	}
 	rd.end()
-	rd.excuse()
+	rd.uncount()
 	rd.notify()
 	return rd
 }
@@ -199,9 +199,9 @@ func (rd *round) join() {
 
 // notify tells the other replicas of work that they could take.
 func (rd *round) notify() {
-	if rd.tell {
-		rd.tell = false
+	if rd.mustNotify {
+		rd.mustNotify = false
 		rd.add(nil, store.Notify(rd.service, workTopic))
-		rd.undo = append(rd.undo, func() { rd.tell = true })
+		rd.undo = append(rd.undo, func() { rd.mustNotify = true })
 	}
 }

@@ -35,14 +35,15 @@ type Runner struct {
 	held            map[claimKey]*claim // until the store has its end
 	ended           []*claim            // those whose end it has yet to get
 	joined          *store.Lease        // the last under which the kinds were published
-	doubted         *store.Lease        // the last under which a claim went unanswered
-	lost            []*store.Lease      // earlier ones, yet to be excused
-	excuseAt        store.Time          // no sooner than this
+	unanswered      *store.Lease        // the last under which a claim went unanswered
+	lost            []*store.Lease      // earlier ones, whose ends have yet to be uncounted
+	uncountAt       store.Time          // no sooner than this
 	look, sweep     bool                // what the next round must do
+	culprit         bool                // an operation has reached the limit of crashes, and the others have yet to gain by that
 	rewind          bool                // the next scan reads each queue from its start
 	scanAt          store.Time          // no sooner than this
 	refused         int                 // results that came too late for the store, during the shutdown
-	tell            bool
+	mustNotify      bool
 	batch           int // the most claims or ends in one statement
 }
 

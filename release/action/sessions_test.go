@@ -10,7 +10,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -94,7 +93,9 @@ func commitWakes(t *testing.T, p storetest.Place) {
 	other := standby(t, p, echo[int])
 	startsWithoutPolls(t, p, func(_ *replica[int, int], i int) {
 		tx := begin(t, p.Address, `SELECT 1`)
-		other.submit(i, action.InPgxTx(tx))
+		for range 2 { // the second finds the first
+			other.submit(i, action.InPgxTx(tx), action.Key(fmt.Sprint(i)))
+		}
 		_, err := tx.Exec(t.Context(), `PREPARE TRANSACTION 'p'`) // which PostgreSQL refuses after a NOTIFY
 		must(t, err)
 		pgtest.Exec(t, p.Address, `COMMIT PREPARED 'p'`)

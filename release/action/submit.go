@@ -144,7 +144,7 @@ func (k *kind) submitWithin(c context.Context, s submission) (op Operation, inpu
 		return Operation{ID: s.id, Kind: k.name, State: Pending, Created: created.Time(), Due: created.Time()}, s.input, err
 	}
 	err = k.db.Within(c, s.tx, op.into(store.SQL(`SELECT `+columns+`, input, {transaction} FROM {schema}`+byKeySQL+` AND {same database}`,
-		k.service, k.name, s.key), &input), func() {})
+		k.service, k.name, s.key), &input), nil)
 	return op, input, err
 }
 
@@ -152,6 +152,6 @@ func (k *kind) submitWithin(c context.Context, s submission) (op Operation, inpu
 func (r *Runner) announce(told bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.look, r.tell = true, r.tell || !told
+	r.look, r.mustNotify = true, r.mustNotify || !told
 	r.nudge()
 }

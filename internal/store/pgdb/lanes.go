@@ -20,6 +20,10 @@ const (
 	// answerTimeout frees the place of a silent connection, if its caller would wait for ever.
 	answerTimeout = 30 * time.Second
 	borrowEvery   = 5 * time.Millisecond
+
+	// A transaction that has met a lock is sent again, at intervals that double.
+	firstResend = 5 * time.Millisecond
+	lastResend  = 500 * time.Millisecond
 )
 
 // lane is the connections of one store.Lane.
@@ -27,7 +31,7 @@ type lane struct {
 	pool *pgxpool.Pool
 	// lenders are where it finds a connection when the server gives it no new one.
 	lenders []store.Lane
-	// Transactions that have met a lock wait for it one at a time. However many
+	// Transactions that have met a lock try again one at a time. However many
 	// they are, they take up one connection.
 	blocked store.Turns
 }
@@ -59,8 +63,8 @@ func (d *db) RunIn(c context.Context, l store.Lane, stmts ...store.Stmt) error {
 	m := newMessage(stmts)
 	send := func() error { return d.with(c, l, m.send) }
 	err := send()
-	for locked := err; m.metLock(err); {
-		m.patient = true
+	for locked, wait := err, firstResend; m.mayResend(err); wait = min(2*wait, lastResend) {
+		store.Sleep(c, wait, nil)
 		if err = d.lanes[l].blocked.Take(c, send); err != nil && c.Err() != nil {
 			return fmt.Errorf("%w while another transaction held a lock: %w", c.Err(), locked)
 		}

@@ -23,8 +23,7 @@ import (
 // until it has committed, and a transaction that wrote nothing does not wait for the disk.
 type message struct {
 	writes, reads, notices []store.Stmt
-	patient                bool // wait longer for a lock
-	committed              bool
+	committed, answered    bool // a Row has been called, if answered
 }
 
 func newMessage(stmts []store.Stmt) *message {
@@ -33,8 +32,11 @@ func newMessage(stmts []store.Stmt) *message {
 	return m
 }
 
-// metLock reports whether the last send changed nothing for want of a lock.
-func (m *message) metLock(err error) bool { return hasCode(err, lockTimedOut) && !m.committed }
+// mayResend reports whether the last send failed for want of a lock, and left no
+// trace in the database or with the caller.
+func (m *message) mayResend(err error) bool {
+	return hasCode(err, lockTimedOut) && !m.committed && !m.answered
+}
 
 // step is a statement of a message, with its text as it is sent.
 type step struct {
@@ -82,15 +84,15 @@ func (m *message) steps(c context.Context, conn *pgx.Conn) (steps []step, err er
 		if !direct(conn) {
 			plain(transactionSettings...)
 		}
-		if m.patient {
-			plain(`SET LOCAL lock_timeout = '500ms'`)
-		}
 	}
 	add := func(stmts []store.Stmt, optional bool) {
 		for _, s := range stmts {
 			s.SQL, s.Args = Dialect.Bind(s)
 			if direct(conn) && err == nil {
 				s.SQL, err = prepare(c, conn, s)
+			}
+			if row := s.Row; row != nil {
+				s.Row = func(r store.Row) error { m.answered = true; return row(r) }
 			}
 			steps = append(steps, step{Stmt: s, optional: optional})
 		}

@@ -62,7 +62,7 @@ func (d *db) within(c context.Context, tx store.Tx, h home, s store.Stmt, ended 
 	var id string
 	err := s.Row(store.WithColumn(tx(c, query, args...), &id))
 	switch {
-	case err == nil:
+	case err == nil && ended != nil:
 		d.await(id, ended)
 	case hasCode(err, noSuchTable, noSuchSchema): // this has aborted the transaction, so only the next one can look again
 		d.home.Store(nil)

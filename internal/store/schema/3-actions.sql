@@ -11,7 +11,7 @@ CREATE TABLE IF NOT EXISTS lastcall_actions (
     token      BIGINT NOT NULL DEFAULT 0,
     holder     TEXT,                           -- a lease, while it is running
     excused    BOOLEAN NOT NULL DEFAULT FALSE, -- the end of that lease is no crash
-    lapsed     TEXT NOT NULL DEFAULT '',       -- for each crash, until it ends: lease(age of the run)
+    lapsed     TEXT NOT NULL DEFAULT '',       -- until it ends: lease(age) for each crash, and a semicolon for each culprit
     crashes    BIGINT NOT NULL DEFAULT 0,
     attempts   BIGINT NOT NULL DEFAULT 0,      -- those that have ended and count
     saves      BIGINT NOT NULL DEFAULT 0,      -- orders the holder's writes

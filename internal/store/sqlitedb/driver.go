@@ -47,6 +47,9 @@ func init() {
 func claim(path, driver string) string {
 	opened.Lock()
 	defer opened.Unlock()
+	if first, known := opened.by[path]; known {
+		return first
+	}
 	for other, first := range opened.by {
 		if sameFile(path, other) {
 			return first

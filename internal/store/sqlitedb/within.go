@@ -24,7 +24,7 @@ func (d *db) Within(c context.Context, tx store.Tx, s store.Stmt, ended func()) 
 	query, args := Dialect.Bind(s)
 	query = strings.NewReplacer("{schema}", schema, "{same database}", "TRUE", "{transaction}", "0").Replace(query)
 	switch err = s.Row(store.WithColumn(tx(c, query, args...), new(int))); {
-	case err == nil:
+	case err == nil && ended != nil:
 		ended()
 	case errors.Is(err, sql.ErrNoRows):
 		return nil
