@@ -40,7 +40,7 @@ const (
 type Crashes struct {
 	Count       int           // in a row
 	Unexplained int           // in all, since a culprit was last found
-	Age         time.Duration // how long the last of those runs lasted, at most
+	Age         time.Duration // the longer of the last two runs, since another culprit may have cut one short
 }
 
 func (c Crashes) many() bool { return c.Unexplained >= manyUnexplained }

@@ -109,6 +109,9 @@ func (s *supervised) history(task string) []store.Run {
 	return runs
 }
 
+// mostCrashes is how many processes a poison may take down.
+const mostCrashes = 10
+
 // work lasts d, unless it is cancelled.
 func work(c context.Context, d time.Duration) error {
 	store.Sleep(c, d, nil)
@@ -177,7 +180,7 @@ func TestAPoisonFailsAlone(t *testing.T) {
 						s.Errorf("%s: %+v, %v", plan, op, err)
 					}
 				}
-				if last := s.history("long")[0]; last.Outcome != "succeeded" || s.crashed > poisons*(store.CrashLimit+1) {
+				if last := s.history("long")[0]; last.Outcome != "succeeded" || s.crashed > poisons*mostCrashes {
 					s.Errorf("%d crashes, and the task's last run is %+v", s.crashed, last)
 				}
 			})
@@ -288,7 +291,7 @@ func (s *supervised) operations(state string) int {
 // finish lets time pass until every operation has ended.
 func (s *supervised) finish(within time.Duration) {
 	s.Helper()
-	for end := time.Now().Add(within); s.operations("pending")+s.operations("running") > 0; s.pass(time.Second) {
+	for end := time.Now().Add(within); value[bool](s.T, s.db, `SELECT EXISTS (SELECT 1 FROM lastcall_actions WHERE ended IS NULL)`); s.pass(time.Second) {
 		if time.Now().After(end) {
 			s.Fatalf("%d operations wait after %d crashes", s.operations("pending"), s.crashed)
 		}
@@ -315,7 +318,7 @@ func TestAPoisonThatIsSlowOrErraticStopsToo(t *testing.T) {
 				s.pass(ms)
 				poison := submit(0)
 				s.finish(20 * time.Minute)
-				if failed := value[string](s.T, s.db, `SELECT group_concat(id) FROM lastcall_actions WHERE state = 'failed'`); failed != poison || s.crashed > 10 {
+				if failed := value[string](s.T, s.db, `SELECT group_concat(id) FROM lastcall_actions WHERE state = 'failed'`); failed != poison || s.crashed > mostCrashes {
 					s.Errorf("%d crashes, and %s failed in place of %s", s.crashed, failed, poison)
 				}
 			})

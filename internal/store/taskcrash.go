@@ -35,7 +35,8 @@ const (
 	crashColumns = `holder IS NOT NULL AND ` + isUncounted + `,
 		CASE WHEN ` + unfinished + ` THEN ` + itsCount + ` ELSE 0 END,
 		CASE WHEN ` + unfinished + ` THEN (SELECT COUNT(*)` + itsLatest + isUnexplained + `) ELSE 0 END,
-		CASE WHEN ` + unfinished + ` THEN COALESCE((SELECT ended - started` + itsLatest + isUnexplained + ` ORDER BY token DESC LIMIT 1), 0) ELSE 0 END`
+		CASE WHEN ` + unfinished + ` THEN (SELECT COALESCE(MAX(age), 0)
+			FROM (SELECT ended - started AS age` + itsLatest + isUnexplained + ` ORDER BY token DESC LIMIT 2) AS ages) ELSE 0 END`
 
 	claimsSeen = `{rows $1 ` + keys + `, seen bigint}`
 )

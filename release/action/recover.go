@@ -33,9 +33,10 @@ func readLapsed(c *store.Crashes, lapsed string) {
 		return
 	}
 	c.Unexplained = strings.Count(lapsed[strings.LastIndex(lapsed, ";")+1:], "/") / 2 // a lease's id has two
-	if ages := crashAge.FindAllStringSubmatch(lapsed, -1); len(ages) > 0 {
-		micros, _ := strconv.ParseInt(ages[len(ages)-1][1], 10, 64)
-		c.Age = time.Duration(micros) * time.Microsecond
+	ages := crashAge.FindAllStringSubmatch(lapsed, -1)
+	for _, age := range ages[max(0, len(ages)-2):] {
+		micros, _ := strconv.ParseInt(age[1], 10, 64)
+		c.Age = max(c.Age, time.Duration(micros)*time.Microsecond)
 	}
 }
 
