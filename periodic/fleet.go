@@ -20,12 +20,13 @@ type fleet struct {
 	replica *store.Replica
 	kick    chan struct{}
 
-	waiting  queue // by when each task next needs the store
-	views    map[*task]*view
-	paused   map[string]bool   // by name, as of the last poll
-	running  map[string]int64  // tokens, by task
-	ends     map[string]ending // until the store shows the claim as freed
-	removing map[string]bool   // until the store shows the task as removed
+	waiting    queue // by when each task next needs the store
+	views      map[*task]*view
+	paused     map[string]bool      // by name, as of the last poll
+	running    map[string]int64     // tokens, by task
+	ends       map[string]ending    // until the store shows the claim as freed
+	removing   map[string]bool      // until the store shows the task as removed
+	keptPauses []store.Registration // for the next round
 
 	removals, promotions chan struct{} // each calls for a sweep
 
@@ -186,7 +187,10 @@ func (f *fleet) plan(lease *store.Lease) round {
 	if lease != nil {
 		r.Lease, r.Poll, r.Held, f.poll = lease.ID, f.poll, f.unanswered == lease, false
 	}
-	if f.mayClaim(lease) {
+	for _, kept := range f.keptPauses {
+		r.Register, r.Look = append(r.Register, kept), append(r.Look, kept.Key)
+	}
+	if f.keptPauses = nil; f.mayClaim(lease) {
 		f.takeDue(&r)
 	}
 	// In a burst of claims, ends wait a round or two so as not to make them late.

@@ -34,7 +34,11 @@ func (f *fleet) readPauses(c context.Context) {
 func (f *fleet) followPauses(rows map[string]*store.Task) {
 	paused := func(row *store.Task) bool { return row != nil && f.replica.StillPaused(*row) && !f.removing[row.Name] }
 	for name := range f.paused {
-		if !paused(rows[name]) {
+		switch row, t := rows[name], f.tasks[name]; {
+		case paused(row):
+		case row != nil && row.Paused && t != nil && !t.removed && !f.claimed(t): // it was removed elsewhere, and not here
+			f.keptPauses = append(f.keptPauses, store.KeepPause(*row, f.key(name)))
+		default:
 			f.show(name, false)
 		}
 	}
@@ -198,7 +202,7 @@ func (f *fleet) sweep(c context.Context) {
 		f.mu.Unlock()
 		if active {
 			if err := f.replica.Sweep(c, has); c.Err() == nil {
-				outage.Note(f.sd.Log(), "remove tasks", err)
+				outage.Note(f.sd.Log(), "look for tasks that no replica has", err)
 			}
 			wait = min(wait*3/2, time.Minute)
 		}

@@ -194,15 +194,35 @@ func TestFleetPausesAnEveryReplicaTask(t *testing.T) {
 }
 
 func TestFleetPauseHoldsWhereTheTaskWasNotRemoved(t *testing.T) {
+	for name, option := range map[string]periodic.Option{"claimed": nil, "every replica": periodic.EveryReplica()} {
+		t.Run(name, func(t *testing.T) {
+			inVirtualTime(t, func(s *shop) {
+				job := s.job(everyTen, nil, option)
+				a, b := s.start("v1", job), s.start("v1", job)
+				s.ok(a.Pause(s.Context(), "job"))
+				s.after(time.Second, 0)
+				s.ok(a.Remove("job"))
+				s.after(30*time.Second, 0)
+				s.ok(b.Resume(s.Context(), "job"))
+				s.after(10*time.Second, 1)
+			})
+		})
+	}
+}
+
+func TestFleetRareTaskThatComesBackIsNotPaused(t *testing.T) {
 	inVirtualTime(t, func(s *shop) {
-		job := s.job(everyTen, nil)
-		a, b := s.start("v1", job), s.start("v1", job)
+		a := s.start("v1", s.job(yearly, nil))
 		s.after(time.Second, 0)
 		s.ok(a.Pause(s.Context(), "job"))
-		s.ok(a.Remove("job"))
-		s.after(30*time.Second, 0)
-		s.ok(b.Resume(s.Context(), "job"))
-		s.after(10*time.Second, 1)
+		a.Stop()
+		b := s.start("v2", noTask)
+		s.after(2*time.Second, 0)
+		b.Stop()
+		s.start("v3", s.job(yearly, nil))
+		if s.after(time.Second, 0); s.status().Tasks[0].Paused {
+			s.Error("it is paused")
+		}
 	})
 }
 

@@ -49,7 +49,7 @@ func (f *fleet) admit(c context.Context, e *execution) error {
 	if !e.claim.hold.Crashed() {
 		return nil
 	}
-	return e.claim.hold.Begin(c, store.TaskVerdicts(f.key(e.details.Name), e.details.Token))
+	return e.claim.hold.Begin(c, store.TaskVerdicts(f.key(e.details.Name), e.details.Token), f.sd.Log().With(e.details.Fields()...))
 }
 
 // ended queues the end of a claimed run for the store.

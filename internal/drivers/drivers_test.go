@@ -95,20 +95,20 @@ func TestTwoSQLiteDrivers(t *testing.T) {
 	if err := open(t, "sqlite3", ":memory:").Ping(); err != nil {
 		need.Missing(t, "needs cgo: "+err.Error())
 	}
-	for name, c := range map[string]struct {
-		driver, options string
-		first           bool // the app opens the file before the store does
-	}{
-		"mattn, first":         {"sqlite3", "?_busy_timeout=30000", true},
-		"mattn, later":         {"sqlite3", "?_busy_timeout=30000&_journal_mode=WAL", false},
-		"modernc beside mattn": {"sqlite", "?_pragma=busy_timeout(30000)", true},
+	for name, before := range map[string]func(t *testing.T, path string, own *sql.DB){
+		"the store opens the file first": func(*testing.T, string, *sql.DB) {},
+		"the app does":                   func(t *testing.T, _ string, own *sql.DB) { must(t, own.Ping()) },
+		"a migration through modernc does": func(t *testing.T, path string, _ *sql.DB) {
+			migration := open(t, "sqlite", path)
+			must(t, migration.Ping())
+			must(t, migration.Close())
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			path := filepath.Join(storetest.InMemory(t), "shop.db")
-			db := open(t, c.driver, "file:"+path+c.options)
-			if db.SetMaxIdleConns(0); c.first { // closing a connection drops the locks of another copy
-				must(t, db.Ping())
-			}
+			db := open(t, "sqlite3", "file:"+path+"?_busy_timeout=30000&_journal_mode=WAL")
+			db.SetMaxIdleConns(0) // closing a connection would drop the locks of another copy
+			before(t, path, db)
 			service, kind := serve(t, sqlite.Store(path))
 			shop(t, db, kind)
 			if report := service.Stop(); report.ExitCode != 0 {
@@ -121,12 +121,23 @@ func TestTwoSQLiteDrivers(t *testing.T) {
 	}
 
 	t.Run("the second copy is refused", func(t *testing.T) {
+		const refusal = "a second SQLite library"
 		path := filepath.Join(storetest.InMemory(t), "shop.db")
-		_, kind := serve(t, sqlite.Store(path))
-		if err := open(t, "sqlite", path).Ping(); err == nil || !strings.Contains(err.Error(), "another SQLite driver") {
+		service, kind := serve(t, sqlite.Store(path))
+		modernc := open(t, "sqlite", path)
+		if err := modernc.Ping(); err == nil || !strings.Contains(err.Error(), refusal) {
 			t.Fatal(err)
 		}
-		shop(t, open(t, "sqlite3", path), kind)
+		mattn := open(t, "sqlite3", path)
+		shop(t, mattn, kind)
+		service.Stop()
+		must(t, mattn.Close())
+
+		must(t, modernc.Ping())
+		service = runtimetest.Env{"LASTCALL_SERVICE": "shop"}.Launch(t, sqlite.Store(path))
+		if code := service.Wait().ExitCode; code != 3 || !strings.Contains(service.Output(), refusal) {
+			t.Error(service.Output())
+		}
 	})
 }
 

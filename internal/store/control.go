@@ -5,6 +5,11 @@ import "context"
 // everyReplica is the schedule in the row that keeps the pause of such a task.
 const everyReplica = "(every replica)"
 
+// KeepPause returns the registration that undoes the removal of such a row.
+func KeepPause(t Task, k Key) Registration {
+	return Registration{Key: k, Schedule: everyReplica, Mark: t.Mark, Token: t.Token}
+}
+
 // Pause holds back a task's slots on every replica. A task that no active
 // replica has registered gets a row without a schedule, which keeps the pause for it.
 func (r *Replica) Pause(c context.Context, name string, claimed bool) error {

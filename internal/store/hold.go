@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"sync"
 	"time"
+
+	"go.uber.org/zap"
 )
 
 // A crash is counted against every run that the process held, since the store
@@ -159,7 +161,11 @@ func (h *Hold) Crashed() bool { return h.crashes.Count+h.crashes.Unexplained > 0
 
 // Begin is called on the run's goroutine, before work that has crashed. If that is
 // to run alone, Begin waits for the other runs. After an error, hand the work back.
-func (h *Hold) Begin(c context.Context, v Verdicts) error {
+func (h *Hold) Begin(c context.Context, v Verdicts, log *zap.Logger) error {
+	if h.crashes.Count >= SuspectAt {
+		log.Warn("work that may have crashed its process is on trial", zap.Int("crashes", h.crashes.Count),
+			zap.Bool("alone", h.crashes.Count >= AloneAt), zap.Duration("for", h.crashes.trial()))
+	}
 	if h.crashes.Count >= AloneAt {
 		if err := h.awaitOthers(c); err != nil {
 			return err
@@ -181,7 +187,9 @@ func (h *Hold) Begin(c context.Context, v Verdicts) error {
 func (h *Hold) awaitOthers(c context.Context) error {
 	select {
 	case <-h.alone:
-		return nil
+		// If something without a claim is the cause, the process now dies without this run.
+		Sleep(c, min(h.crashes.Age+time.Second, shortTrial), nil)
+		return context.Cause(c)
 	case <-c.Done():
 		return context.Cause(c)
 	case <-time.After(shortTrial):

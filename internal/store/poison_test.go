@@ -370,3 +370,28 @@ func TestALongActionOutlastsPoisonsThatKeepComing(t *testing.T) {
 		}
 	})
 }
+
+func TestACrashThatHasNoClaimFailsNothing(t *testing.T) {
+	supervise(t, func(s *supervised) {
+		var kind *action.Kind[string, string]
+		s.app = func(p *process) fx.Option {
+			fixed := s.release != "v1"
+			return fx.Options(fx.Populate(&kind),
+				action.Func("job", func(c context.Context, _ string) (string, error) { return "", work(c, 30*time.Second) }),
+				periodic.Func("local", periodic.Delay(time.Hour), func(context.Context) error {
+					if !fixed {
+						p.crashIn(2 * time.Second)
+					}
+					return nil
+				}, periodic.EveryReplica()))
+		}
+		s.start()
+		_, err := kind.Submit(s.Context(), "")
+		must(s, err)
+		s.pass(2*time.Minute + time.Second)
+		s.release = "v2"
+		if s.finish(5 * time.Minute); s.operations("succeeded") != 1 {
+			s.Error("it failed")
+		}
+	})
+}

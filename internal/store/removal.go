@@ -14,7 +14,7 @@ const (
 	removed   = "(removed)"
 	isRemoved = `schedule LIKE '(removed%'`
 
-	// A task is left out when its slot has been due for this long, and nobody claims it.
+	// A task is left out when it is paused, or its slot has been due for this long.
 	overdue = time.Second
 	// KeepRemoved is how long a removed task's row is kept: until other replicas have seen its last run.
 	KeepRemoved = 10 * time.Second
@@ -41,8 +41,8 @@ func (r *Replica) StillPaused(t Task) bool {
 const (
 	named = `{rows $1 ` + keys + `}`
 	// isStale needs overdue, KeepRemoved and keepLeftOut as $2 to $4.
-	isStale = `holder IS NULL AND schedule <> '' AND next <= {now} -
-		CASE WHEN schedule = '` + removed + `' THEN CAST($3 AS BIGINT) WHEN ` + isRemoved + ` THEN $4 ELSE $2 END`
+	isStale = `holder IS NULL AND schedule <> '' AND (paused AND NOT ` + isRemoved + ` OR next <= {now} -
+		CASE WHEN schedule = '` + removed + `' THEN CAST($3 AS BIGINT) WHEN ` + isRemoved + ` THEN $4 ELSE $2 END)`
 
 	raiseFloorSQL = `INSERT INTO lastcall_runs AS r SELECT service, '', 0, MAX(token), '', '', 0, 0, 0, '', ''
 		FROM ` + named + ` ` + itsTask + ` WHERE TRUE GROUP BY service
@@ -50,7 +50,7 @@ const (
 )
 
 var (
-	removeSQL = updateTasks(named, `TRUE`, `schedule = '`+removed+`', next = {now}, paused = paused AND schedule <> '`+everyReplica+`'`)
+	removeSQL = updateTasks(named, `TRUE`, `schedule = '`+removed+`', next = {now}`)
 
 	// While another release is active too, or can run the task as a standby, it may be that one's.
 	leaveOutSQL = updateTasks(named,
@@ -59,7 +59,7 @@ var (
 		`schedule = $6, next = {now}`)
 )
 
-// Sweep marks the overdue tasks that this active replica does not have as left
+// Sweep marks the paused or overdue tasks that this active replica does not have as left
 // out of its release, and deletes those that were removed long enough ago.
 func (r *Replica) Sweep(c context.Context, has func(name string) bool) error {
 	stale := func(sql string, first string, more ...any) Stmt {

@@ -75,7 +75,7 @@ func (r *Replica) beat(c context.Context) (time.Duration, error) {
 	}
 	var expired []Time
 	err = r.run(c, Leases, r.Term.renewTimeout(), SQL(expireSQL, r.Service).Each(Append(&expired)), Notify(r.Service, everyTopic))
-	if err == nil && len(expired) > 0 {
+	if err == nil && len(expired) > 0 && r.Now().Sub(slices.Max(expired)) > r.Term.renewEvery() {
 		r.expiry.Store(&expiry{at: r.Now(), expired: slices.Max(expired)})
 	}
 	return RetryEvery, err
@@ -85,7 +85,7 @@ func (r *Replica) prepare(c context.Context) error {
 	return within(c, joinTimeout, func(c context.Context) error { return Prepare(c, r.DB) })
 }
 
-// expiry is the last time that this replica removed leases of others.
+// expiry is the last time that this replica removed leases that had expired long before.
 type expiry struct{ at, expired Time }
 
 // DiedBy returns the latest time at which a holder that has just been found Gone

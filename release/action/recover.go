@@ -50,7 +50,7 @@ func (cl *claim) beginTrial(c context.Context) error {
 	}
 	return cl.hold.Begin(c, store.Verdicts{
 		Begun: set(`excused = FALSE, started = {now}`), Cleared: set(`crashes = 0`), Forgotten: set(`crashes = 0, lapsed = ''`),
-	})
+	}, cl.kind.sd.Log().With(cl.fields()...))
 }
 
 // adopt frees the operations whose holders are gone, and looks for suspects.

@@ -2,8 +2,10 @@ package sqlitedb
 
 import (
 	"database/sql"
+	"database/sql/driver"
 	"errors"
 	"fmt"
+	"maps"
 	"net/url"
 	"path/filepath"
 	"slices"
@@ -14,7 +16,8 @@ import (
 )
 
 // Two copies of SQLite in one process do not see each other's locks, and would
-// corrupt a file that both have open. So the store uses the copy that the app does.
+// corrupt a file that both have open. Only an app that uses another driver links
+// it, so the store then uses that one too, and keeps its own away from the file.
 const (
 	ownDriver   = "sqlite"  // modernc.org/sqlite, which this package links
 	otherDriver = "sqlite3" // mattn/go-sqlite3, and those that stand in for it
@@ -24,39 +27,47 @@ const (
 const librarySQL = `WITH RECURSIVE n (i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE sqlite_compileoption_get(i) IS NOT NULL)
 	SELECT sqlite_source_id() || group_concat(sqlite_compileoption_get(i)) FROM n`
 
-var errTwoCopies = errors.New("the store has this file open through another SQLite driver, and two would corrupt it: " +
-	`open it as "sqlite3" if the program links such a driver, and otherwise as "sqlite"`)
+var errTwoCopies = errors.New("a second SQLite library would corrupt the store's file: " +
+	`open it only as "sqlite3" if the program links a driver of that name, and otherwise only as "sqlite"`)
 
-// opened is which driver each file has been opened through, in a program that has both.
-var opened = struct {
+// ownConn is a connection of ownDriver. Its lock guards whether it is closed.
+type ownConn interface {
+	sync.Locker
+	driver.Validator
+}
+
+// inUse is the files that each copy has open, in a program that links both.
+var inUse = struct {
 	sync.Mutex
-	by map[string]string
-}{by: map[string]string{}}
+	own   map[ownConn]string
+	other map[*pools]string
+}{own: map[ownConn]string{}, other: map[*pools]string{}}
 
 // The hook is in place before any constructor of the app can open a file.
 func init() {
-	sqlite.RegisterConnectionHook(func(_ sqlite.ExecQuerierContext, dsn string) error {
-		if slices.Contains(sql.Drivers(), otherDriver) && claim(fileOf(dsn), ownDriver) != ownDriver {
+	sqlite.RegisterConnectionHook(func(conn sqlite.ExecQuerierContext, dsn string) error {
+		own, ok := conn.(ownConn)
+		if !ok || !slices.Contains(sql.Drivers(), otherDriver) {
+			return nil
+		}
+		inUse.Lock()
+		defer inUse.Unlock()
+		maps.DeleteFunc(inUse.own, isClosed)
+		if inUse.own[own] = fileOf(dsn); has(inUse.other, inUse.own[own]) {
 			return errTwoCopies
 		}
 		return nil
 	})
 }
 
-// claim returns the driver for a file: the one given, unless another came first.
-func claim(path, driver string) string {
-	opened.Lock()
-	defer opened.Unlock()
-	if first, known := opened.by[path]; known {
-		return first
-	}
-	for other, first := range opened.by {
-		if sameFile(path, other) {
-			return first
-		}
-	}
-	opened.by[path] = driver
-	return driver
+func isClosed(conn ownConn, _ string) bool {
+	conn.Lock()
+	defer conn.Unlock()
+	return !conn.IsValid()
+}
+
+func has[K comparable](files map[K]string, path string) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(files)), func(file string) bool { return sameFile(file, path) })
 }
 
 func fileOf(dsn string) string {
@@ -69,21 +80,34 @@ func fileOf(dsn string) string {
 	return path
 }
 
-// chooseDriver prefers the other driver, since only an app that uses it links it.
-// It passes over one that cannot run, as mattn/go-sqlite3 cannot without cgo.
-func chooseDriver(path string) (driver, library string, err error) {
-	own, err := libraryOf(ownDriver)
-	if err != nil {
-		return "", "", fmt.Errorf("start SQLite: %w", err)
+// chooseDriver returns the name of the driver for p, and sets its library. It
+// passes over one that cannot run, as mattn/go-sqlite3 cannot without cgo.
+func (p *pools) chooseDriver(path string) (name string, err error) {
+	if p.library, err = libraryOf(ownDriver); err != nil {
+		return "", fmt.Errorf("start SQLite: %w", err)
 	}
-	if other, err := libraryOf(otherDriver); err == nil && other != own && claim(path, otherDriver) == otherDriver {
-		return otherDriver, other, nil
+	other, err := libraryOf(otherDriver)
+	if err != nil || other == p.library {
+		return ownDriver, nil
 	}
-	return ownDriver, own, nil
+	inUse.Lock()
+	defer inUse.Unlock()
+	if maps.DeleteFunc(inUse.own, isClosed); has(inUse.own, path) {
+		return "", errTwoCopies
+	}
+	p.library, inUse.other[p] = other, path
+	return otherDriver, nil
 }
 
-func libraryOf(driver string) (library string, err error) {
-	db, err := sql.Open(driver, ":memory:")
+// releaseDriver is called once p is closed.
+func (p *pools) releaseDriver() {
+	inUse.Lock()
+	defer inUse.Unlock()
+	delete(inUse.other, p)
+}
+
+func libraryOf(name string) (library string, err error) {
+	db, err := sql.Open(name, ":memory:")
 	if err != nil {
 		return "", err
 	}

@@ -31,11 +31,11 @@ const (
 )
 
 func openPools(path string) (*pools, error) {
-	driver, library, err := chooseDriver(path)
+	p := new(pools)
+	driver, err := p.chooseDriver(path)
 	if err != nil {
 		return nil, store.Permanent(err)
 	}
-	p := &pools{library: library}
 	for _, each := range []struct {
 		pool  *pool
 		query string
@@ -58,7 +58,10 @@ func (p *pools) reader(lane store.Lane) *pool {
 	return &p.own
 }
 
-func (p *pools) close() error { return errors.Join(p.calls.Close(), p.own.Close(), p.writer.Close()) }
+func (p *pools) close() error {
+	defer p.releaseDriver()
+	return errors.Join(p.calls.Close(), p.own.Close(), p.writer.Close())
+}
 
 // run runs the statements as one transaction.
 func (p *pool) run(c context.Context, stmts []store.Stmt) error {
