@@ -25,9 +25,10 @@ const (
 	KeptCrashing = "a poison crashed too many processes"
 )
 
-// How many processes a poison may crash. A task has one more try, with its next slot.
+// How many processes a poison may crash: five, and one more if another poison is
+// found while it waits for its trial. A task has one more try, with its next slot.
 const (
-	ActionCrashLimit = 5
+	ActionCrashLimit = 6
 	TaskCrashLimit   = ActionCrashLimit + 1
 )
 

@@ -119,19 +119,23 @@ func (r *faultRun) awaitStore() {
 	})
 }
 
-// reached waits for the traffic at which a fault begins. If that never comes, it
-// calls the fault off and fails the test.
+// reached waits for the traffic at which a fault begins. Other members may be
+// getting all of it; then it calls the fault off, for inflict to make it again.
 func (r *faultRun) reached(place <-chan struct{}, members ...*member) bool {
 	select {
 	case <-place:
 		return true
-	case <-time.After(20 * time.Second):
+	case <-time.After(3 * time.Second):
 	}
 	for _, m := range members {
 		m.proxy.EndSilence()
 	}
-	r.Errorf("%s: the traffic that it waits for never came", r.fault)
-	return false
+	select {
+	case <-place: // at the last moment
+	default:
+		r.missed = true
+	}
+	return !r.missed
 }
 
 func (r *faultRun) freeze(m *member, d time.Duration) {

@@ -48,6 +48,7 @@ type faultRun struct {
 	members   []*member
 	processes []*Process
 	fault     string // the name of the one being made
+	missed    bool   // it did not meet the traffic that it waits for
 	made      int    // how many were made
 }
 
@@ -187,7 +188,13 @@ func (r *faultRun) inflict(name string) {
 		r.Fatalf("no fault is named %q", name)
 	}
 	r.fault = name
-	faults[name](r)
+	for try := 0; try == 0 || r.missed; try++ {
+		if r.missed = false; try == 10 {
+			r.Fatalf("%s: the traffic that it waits for never came", name)
+		}
+		r.supervise()
+		faults[name](r)
+	}
 	r.made++
 	r.pass(100*time.Millisecond + r.upTo(400*time.Millisecond))
 }

@@ -75,7 +75,7 @@ func (rd *round) adopt() {
 			rd.sd.Log().Warn("operations are pending again, since their holder is gone", zap.Int("count", freed))
 		}
 	}, store.SQL(`UPDATE lastcall_actions SET state = 'pending', holder = NULL,
-			lapsed = CASE WHEN excused THEN lapsed 
+			lapsed = CASE WHEN excused THEN lapsed
 				ELSE lapsed || holder || '(' || CASE WHEN started < $2 THEN $2 - started ELSE 0 END || ')' END,
 			crashes = CASE WHEN excused THEN crashes ELSE crashes + 1 END,
 			due = CASE WHEN NOT excused AND crashes + 1 >= $3 THEN {now} + $4 ELSE due END
@@ -115,7 +115,7 @@ func (rd *round) uncount() {
 			}
 		}, store.SQL(`UPDATE lastcall_actions SET excused = TRUE WHERE `+rd.unlocked(toCount), rd.service, lease.ID),
 			store.SQL(`UPDATE lastcall_actions SET crashes = CASE WHEN crashes > 0 THEN crashes - 1 ELSE 0 END,
-				 lapsed = REPLACE(lapsed, $2, '') WHERE `+rd.unlocked(counted), rd.service, lease.ID),
+				lapsed = REPLACE(lapsed, $2, '') WHERE `+rd.unlocked(counted), rd.service, lease.ID),
 			store.SQL(`SELECT `+exists+toCount+`) OR `+exists+counted+`)`, rd.service, lease.ID).Into(&left))
 	}
 }
