@@ -49,6 +49,18 @@ func (f *fleet) admit(c context.Context, e *execution) error {
 	if !e.claim.hold.Crashed() {
 		return nil
 	}
+	// Until it has begun, even a Finish run has nothing to finish.
+	c, cancel := context.WithCancelCause(c)
+	go func(demoted <-chan struct{}) { // without e, which would then be allocated for every run
+		select {
+		case <-f.sd.Stopping():
+			cancel(ctx.ErrShutdown)
+		case <-demoted:
+			cancel(ctx.ErrDemoted)
+		case <-c.Done(): // with the run's context
+			cancel(nil)
+		}
+	}(e.demoted)
 	return e.claim.hold.Begin(c, store.TaskVerdicts(f.key(e.details.Name), e.details.Token), f.sd.Log().With(e.details.Fields()...))
 }
 

@@ -395,3 +395,20 @@ func TestACrashThatHasNoClaimFailsNothing(t *testing.T) {
 		}
 	})
 }
+
+func TestAShutdownDoesNotWaitForATrialToBegin(t *testing.T) {
+	supervise(t, func(s *supervised) {
+		s.app = func(p *process) fx.Option {
+			return periodic.Func("job", periodic.Delay(time.Hour), func(context.Context) error { p.crashIn(25 * time.Second); return nil }, periodic.Finish())
+		}
+		for s.start(); s.crashed < store.AloneAt; {
+			s.pass(time.Second)
+		}
+		s.pass(8 * time.Second)
+		for p := range s.alive {
+			if report := p.service.Stop(); report.ExitCode != 0 || s.history("job")[0].Outcome != "cancelled" {
+				s.Error(report, s.history("job"))
+			}
+		}
+	})
+}
