@@ -174,38 +174,3 @@ func (f *fleet) awaitRemoval(c context.Context, name string) error {
 		}
 	}
 }
-
-// sweep keeps the store free of tasks that nobody has. It looks often after a
-// promotion, which is when a task is left out, and then once a minute.
-func (f *fleet) sweep(c context.Context) {
-	has := func(name string) bool {
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		return f.tasks[name] != nil
-	}
-	var outage store.Outage
-	wait := time.Second
-	for due := time.Now().Add(wait); ; {
-		select {
-		case <-c.Done():
-			return
-		case <-f.promotions:
-			wait, due = time.Second, time.Now().Add(time.Second)
-			continue
-		case <-f.removals:
-			due = time.Now().Add(min(time.Until(due), store.KeepRemoved+time.Second))
-			continue
-		case <-time.After(time.Until(due)):
-		}
-		f.mu.Lock()
-		active := f.mayClaim(f.replica.Lease())
-		f.mu.Unlock()
-		if active {
-			if err := f.replica.Sweep(c, has); c.Err() == nil {
-				outage.Note(f.sd.Log(), "look for tasks that no replica has", err)
-			}
-			wait = min(wait*3/2, time.Minute)
-		}
-		due = time.Now().Add(wait)
-	}
-}

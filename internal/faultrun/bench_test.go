@@ -85,6 +85,7 @@ func BenchmarkHandOver(b *testing.B) {
 				case "SIGKILL":
 					holder.Kill()
 				}
+				f.run(store.SQL(`DELETE FROM lastcall_runs`)) // or the task would be taken for the cause of the kills
 				took = append(took, began(token+1).At.Sub(from))
 				_ = holder.Signal(syscall.SIGTERM)
 				holder.Wait()

@@ -60,8 +60,17 @@ var (
 )
 
 // Sweep marks the paused or overdue tasks that this active replica does not have as left
-// out of its release, and deletes those that were removed long enough ago.
-func (r *Replica) Sweep(c context.Context, has func(name string) bool) error {
+// out of its release, and deletes those that were removed long enough ago. It is
+// told how many it has registered, and reports whether the store had others.
+func (r *Replica) Sweep(c context.Context, registered int, has func(name string) bool) (others bool, err error) {
+	err = r.Call(c, SQL(`SELECT COUNT(*) > $2 FROM lastcall_tasks WHERE service = $1`, r.Service, int64(registered)).Into(&others))
+	if err != nil || !others {
+		return false, err
+	}
+	return true, r.sweep(c, has)
+}
+
+func (r *Replica) sweep(c context.Context, has func(name string) bool) error {
 	stale := func(sql string, first string, more ...any) Stmt {
 		return SQL(sql, append([]any{first, overdue.Microseconds(), KeepRemoved.Microseconds(), keepLeftOut.Microseconds()}, more...)...)
 	}
