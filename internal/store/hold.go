@@ -65,8 +65,8 @@ type Verdicts struct {
 
 var errNotAlone = errors.New("it is to run alone, and the other runs here have not ended")
 
-// ErrMakeWay is the context.Cause of a run that is handed back for a trial.
-var ErrMakeWay = fmt.Errorf("work that has crashed its process is to run alone here%.0w", context.Canceled)
+// errMakeWay is the context.Cause of a run that is handed back for a trial.
+var errMakeWay = fmt.Errorf("work that has crashed its process is to run alone here%.0w", context.Canceled)
 
 // holds are the runs in flight under this replica's leases.
 type holds struct {
@@ -134,7 +134,7 @@ func (r *Replica) Hold(l *Lease, crashes Crashes, makesWay bool) *Hold {
 	}
 	switch {
 	case crashes.Count >= AloneAt && hs.lease != nil:
-		hs.makeWay(ErrMakeWay)
+		hs.makeWay(errMakeWay)
 		hs.lease = nil
 	case crashes.Count < AloneAt && makesWay:
 		if hs.lease != l {
