@@ -151,7 +151,7 @@ func healthySpans(h History) []Span {
 	alone := aloneSpans(h)
 	var all []Span
 	for _, p := range h.Processes {
-		spans := []Span{p.Up}
+		spans := []Span{{started(h, p), p.Up.To}}
 		for _, f := range p.Faults {
 			spans = without(spans, f.Span)
 		}
@@ -171,6 +171,17 @@ func healthySpans(h History) []Span {
 		}
 	}
 	return union(all)
+}
+
+// started returns when a process had its first lease, or should have had it.
+func started(h History, p Process) store.Time {
+	at := p.Up.From.Add(Slack)
+	for _, l := range h.Leases {
+		if l.PID == p.PID {
+			at = min(at, max(l.Joined, p.Up.From))
+		}
+	}
+	return at
 }
 
 // aloneSpans returns, by process, when it may have run a suspect alone: for twice

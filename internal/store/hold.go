@@ -132,11 +132,11 @@ func (r *Replica) Hold(l *Lease, crashes Crashes, makesWay bool) *Hold {
 	if crashes.Count >= SuspectAt {
 		hs.trial = h
 	}
-	switch {
-	case crashes.Count >= AloneAt && hs.lease != nil:
+	if crashes.Count >= AloneAt && hs.lease != nil {
 		hs.makeWay(errMakeWay)
 		hs.lease = nil
-	case crashes.Count < AloneAt && makesWay:
+	}
+	if makesWay { // even one that runs alone, since it may outlast its trial
 		if hs.lease != l {
 			hs.lease = l
 			hs.shared, hs.makeWay = context.WithCancelCause(l.c)

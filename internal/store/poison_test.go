@@ -412,3 +412,15 @@ func TestAShutdownDoesNotWaitForATrialToBegin(t *testing.T) {
 		}
 	})
 }
+
+func TestWorkThatPassedATrialAloneMakesWayForTheNext(t *testing.T) {
+	supervise(t, func(s *supervised) {
+		s.shop(func(p *process) { p.crashIn(0) })
+		must(s, s.db.Run(s.Context(), store.SQL(`INSERT INTO lastcall_actions (id, service, kind, state, created, due, input, crashes, lapsed)
+			VALUES ('innocent', 'shop', 'job', 'pending', 2, 2, $1, 4, 'host/1/a'), ('poison', 'shop', 'job', 'pending', 1, 1, '0', 4, 'host/1/a')`,
+			fmt.Sprint(int64(time.Hour)))))
+		if s.pass(30 * time.Second); s.operations("failed") != 1 || s.operations("running") != 1 {
+			s.Errorf("after %d crashes, %d have failed", s.crashed, s.operations("failed"))
+		}
+	})
+}
