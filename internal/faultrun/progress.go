@@ -54,6 +54,9 @@ func (w *waitFinder) follow(all []Claim, journal runs) {
 			if crashes >= suspectAt {
 				current = Wait{Span: Span{From: claims[i].Granted.From}}
 			}
+			if crashes >= aloneAt { // its replica is idle first
+				current.From = journal.begun(claims[i])
+			}
 			current = w.through(claims[i], current, journal)
 		}
 	}
@@ -184,20 +187,29 @@ func started(h History, p Process) store.Time {
 	return at
 }
 
-// aloneSpans returns, by process, when it may have run a suspect alone: for twice
-// the age of the suspect's last crashed run, and 3 s more.
+// begun returns when a claim's run began, or when the claim ended without one.
+func (r runs) begun(c Claim) store.Time {
+	if began, ran := r.began[runKey{c.Task, c.Token}]; ran {
+		return began.At
+	}
+	return c.Ended.To
+}
+
+// aloneSpans returns, by process, when it may have been given over to one suspect:
+// from the claim until the run has lasted twice as long as the longer of its last
+// two claims that were lost, and 3 s more.
 func aloneSpans(h History) map[int][]Span {
-	spans := map[int][]Span{}
+	spans, journal := map[int][]Span{}, indexRuns(slices.Concat(h.Journal, h.ActionJournal))
 	for _, claims := range byTask(slices.Concat(h.Claims, h.ActionClaims)) {
-		var age time.Duration
+		var last, before time.Duration
 		for i, crashes := range crashesBefore(claims) {
-			c, lease := claims[i], h.Leases[claims[i].Holder]
+			c, pid := claims[i], h.Leases[claims[i].Holder].PID
 			if crashes >= aloneAt {
-				end := min(c.Granted.To.Add(2*age+3*time.Second), c.Ended.To)
-				spans[lease.PID] = append(spans[lease.PID], Span{c.Granted.From, end})
+				end := min(journal.begun(c).Add(2*max(last, before)+3*time.Second), c.Ended.To)
+				spans[pid] = append(spans[pid], Span{c.Granted.From, end})
 			}
 			if c.Outcome == store.Lost {
-				age = lease.Expires.Sub(c.Granted.From)
+				last, before = c.Ended.To.Sub(c.Granted.From), last
 			}
 		}
 	}
