@@ -74,6 +74,9 @@ func (w *waitFinder) through(c Claim, current Wait, journal runs) Wait {
 		begin(c.Slot, "")
 	}
 	began, ran := journal.began[runKey{c.Task, c.Token}]
+	if c.Outcome == store.Lost && began.At > c.Ended.To { // a frozen holder began it too late to end the wait
+		ran = false
+	}
 	hits := w.hits(c)
 	for _, hit := range hits {
 		if !ran || hit.From < began.At {

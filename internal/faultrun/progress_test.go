@@ -87,3 +87,17 @@ func TestWhatCountsAsWaiting(t *testing.T) {
 		}
 	}
 }
+
+func TestAHolderThatBeginsAfterItsSuccessorEndsNoWait(t *testing.T) {
+	for at, want := range map[int]time.Duration{16: 6 * time.Second, 19: 9 * time.Second} {
+		h := takeOver(at)
+		h.Journal[0].At = second(30)
+		var longest time.Duration
+		for _, w := range Waits(h) {
+			longest = max(longest, w.Counted)
+		}
+		if longest != want {
+			t.Errorf("taken over at %d s: waited %v, want %v", at, longest, want)
+		}
+	}
+}
