@@ -14,11 +14,11 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/lastcall/lastcall/internal/chart"
 	"github.com/lastcall/lastcall/internal/env"
 	"github.com/lastcall/lastcall/runtime"
 	"github.com/lastcall/lastcall/runtime/admin"
 	"github.com/lastcall/lastcall/shutdown"
-	"github.com/lastcall/lastcall/shutdown/chart"
 )
 
 func chartCommand() *cobra.Command {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/fatih/color"
 
-	"github.com/lastcall/lastcall/shutdown/chart"
+	"github.com/lastcall/lastcall/internal/chart"
 )
 
 func printChartReport(b *bytes.Buffer, r chart.Report, whySkipped string) {

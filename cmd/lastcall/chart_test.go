@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/lastcall/lastcall/internal/need"
-	"github.com/lastcall/lastcall/shutdown/chart"
+	"github.com/lastcall/lastcall/internal/chart"
+	"github.com/lastcall/lastcall/internal/testing/need"
 )
 
 func runChart(t *testing.T, stdin string, args ...string) (code int, output string) {
@@ -27,7 +27,7 @@ func TestChartPrintsWhatItsPageShows(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Chdir("../../shutdown/chart/testdata")
+	t.Chdir("../../internal/chart/testdata")
 	code, out := runChart(t, "", "check", "web.yaml")
 	if code != 1 || !strings.Contains(strings.ReplaceAll(string(page), "\r", ""), "$ lastcall chart check web.yaml\n"+out+"```") {
 		t.Errorf("exit %d, or output that is not on the page:\n%s", code, out)

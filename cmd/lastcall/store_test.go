@@ -12,9 +12,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lastcall/lastcall/internal/pgtest"
 	"github.com/lastcall/lastcall/internal/store"
-	"github.com/lastcall/lastcall/internal/store/storetest"
+	"github.com/lastcall/lastcall/internal/testing/pgtest"
+	"github.com/lastcall/lastcall/internal/testing/storetest"
 	"github.com/lastcall/lastcall/periodic"
 	"github.com/lastcall/lastcall/release"
 	"github.com/lastcall/lastcall/runtime/runtimetest"

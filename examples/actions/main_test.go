@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/lastcall/lastcall/internal/store/storetest"
+	"github.com/lastcall/lastcall/internal/testing/storetest"
 	"github.com/lastcall/lastcall/release/action"
 	"github.com/lastcall/lastcall/runtime/runtimetest"
 )

@@ -5,7 +5,7 @@ import (
 	"regexp"
 	"testing"
 
-	"github.com/lastcall/lastcall/internal/pgtest"
+	"github.com/lastcall/lastcall/internal/testing/pgtest"
 	"github.com/lastcall/lastcall/runtime/runtimetest"
 )
 

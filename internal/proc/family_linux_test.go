@@ -6,7 +6,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/lastcall/lastcall/internal/need"
+	"github.com/lastcall/lastcall/internal/testing/need"
 )
 
 func TestAChildThatLeftTheGroupIsEndedToo(t *testing.T) {

@@ -6,9 +6,9 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/lastcall/lastcall/internal/pgtest"
 	"github.com/lastcall/lastcall/internal/store"
-	"github.com/lastcall/lastcall/internal/store/storetest"
+	"github.com/lastcall/lastcall/internal/testing/pgtest"
+	"github.com/lastcall/lastcall/internal/testing/storetest"
 )
 
 // BenchmarkClaim claims and ends one task among many. The others must cost nothing.

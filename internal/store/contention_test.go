@@ -7,9 +7,9 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/lastcall/lastcall/internal/pgtest"
 	"github.com/lastcall/lastcall/internal/store"
-	"github.com/lastcall/lastcall/internal/store/storetest"
+	"github.com/lastcall/lastcall/internal/testing/pgtest"
+	"github.com/lastcall/lastcall/internal/testing/storetest"
 )
 
 func TestContentionOnPostgreSQL(t *testing.T) {

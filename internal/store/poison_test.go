@@ -20,7 +20,7 @@ import (
 	"github.com/lastcall/lastcall/internal/store"
 	"github.com/lastcall/lastcall/internal/store/sqlitedb"
 	"github.com/lastcall/lastcall/internal/store/storefx"
-	"github.com/lastcall/lastcall/internal/store/storetest"
+	"github.com/lastcall/lastcall/internal/testing/storetest"
 	"github.com/lastcall/lastcall/periodic"
 	"github.com/lastcall/lastcall/release/action"
 	"github.com/lastcall/lastcall/runtime/runtimetest"

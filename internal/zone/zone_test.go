@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lastcall/lastcall/internal/need"
+	"github.com/lastcall/lastcall/internal/testing/need"
 )
 
 // embedded opens the toolchain's copy of the data that time/tzdata embeds. Its

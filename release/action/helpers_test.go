@@ -10,7 +10,7 @@ import (
 	"go.uber.org/fx"
 
 	"github.com/lastcall/lastcall/internal/store"
-	"github.com/lastcall/lastcall/internal/store/storetest"
+	"github.com/lastcall/lastcall/internal/testing/storetest"
 	"github.com/lastcall/lastcall/release/action"
 	"github.com/lastcall/lastcall/runtime/runtimetest"
 )

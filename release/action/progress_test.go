@@ -6,7 +6,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/lastcall/lastcall/internal/store/storetest"
+	"github.com/lastcall/lastcall/internal/testing/storetest"
 	"github.com/lastcall/lastcall/release/action"
 )
 

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/lastcall/lastcall/ctx"
-	"github.com/lastcall/lastcall/internal/pgtest"
-	"github.com/lastcall/lastcall/internal/store/storetest"
+	"github.com/lastcall/lastcall/internal/testing/pgtest"
+	"github.com/lastcall/lastcall/internal/testing/storetest"
 	"github.com/lastcall/lastcall/release/action"
 	"github.com/lastcall/lastcall/runtime/runtimetest"
 )

@@ -9,9 +9,9 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"go.uber.org/fx"
 
-	"github.com/lastcall/lastcall/internal/pgtest"
 	"github.com/lastcall/lastcall/internal/store"
 	"github.com/lastcall/lastcall/internal/store/pgdb"
+	"github.com/lastcall/lastcall/internal/testing/pgtest"
 	"github.com/lastcall/lastcall/periodic"
 	"github.com/lastcall/lastcall/release/postgres"
 	"github.com/lastcall/lastcall/runtime/runtimetest"

@@ -16,7 +16,7 @@ import (
 	"go.uber.org/fx"
 	"go.uber.org/goleak"
 
-	"github.com/lastcall/lastcall/internal/admintest"
+	"github.com/lastcall/lastcall/internal/testing/admintest"
 	"github.com/lastcall/lastcall/runtime/admin"
 	"github.com/lastcall/lastcall/runtime/runtimetest"
 	"github.com/lastcall/lastcall/shutdown"

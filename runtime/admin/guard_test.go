@@ -6,7 +6,7 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"github.com/lastcall/lastcall/internal/admintest"
+	"github.com/lastcall/lastcall/internal/testing/admintest"
 	"github.com/lastcall/lastcall/runtime/admin"
 	"github.com/lastcall/lastcall/runtime/runtimetest"
 )

@@ -16,8 +16,8 @@ import (
 	"go.uber.org/fx"
 
 	"github.com/lastcall/lastcall/ctx"
-	"github.com/lastcall/lastcall/internal/admintest"
-	"github.com/lastcall/lastcall/internal/store/storetest"
+	"github.com/lastcall/lastcall/internal/testing/admintest"
+	"github.com/lastcall/lastcall/internal/testing/storetest"
 	"github.com/lastcall/lastcall/periodic"
 	"github.com/lastcall/lastcall/runtime/admin"
 	"github.com/lastcall/lastcall/runtime/runtimetest"

@@ -9,9 +9,9 @@ import (
 
 	"go.uber.org/fx"
 
-	"github.com/lastcall/lastcall/internal/admintest"
-	"github.com/lastcall/lastcall/internal/pgtest"
-	"github.com/lastcall/lastcall/internal/store/storetest"
+	"github.com/lastcall/lastcall/internal/testing/admintest"
+	"github.com/lastcall/lastcall/internal/testing/pgtest"
+	"github.com/lastcall/lastcall/internal/testing/storetest"
 	"github.com/lastcall/lastcall/periodic"
 	"github.com/lastcall/lastcall/release/action"
 	"github.com/lastcall/lastcall/runtime/runtimetest"

@@ -17,9 +17,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/fx"
 
-	"github.com/lastcall/lastcall/internal/admintest"
-	"github.com/lastcall/lastcall/internal/need"
-	"github.com/lastcall/lastcall/internal/store/storetest"
+	"github.com/lastcall/lastcall/internal/testing/admintest"
+	"github.com/lastcall/lastcall/internal/testing/need"
+	"github.com/lastcall/lastcall/internal/testing/storetest"
 	"github.com/lastcall/lastcall/periodic"
 	"github.com/lastcall/lastcall/runtime"
 	"github.com/lastcall/lastcall/runtime/admin"

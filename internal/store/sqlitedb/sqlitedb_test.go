@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/lastcall/lastcall/internal/store"
-	"github.com/lastcall/lastcall/internal/store/storetest"
+	"github.com/lastcall/lastcall/internal/testing/storetest"
 )
 
 func TestStatisticsOfASmallTableCauseNoScan(t *testing.T) {
