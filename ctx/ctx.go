@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/lastcall/lastcall/internal/scope"
 )
 
 // Ctx is a plain context.Context.
@@ -28,18 +30,10 @@ type cause string
 func (c cause) Error() string      { return string(c) }
 func (cause) Is(target error) bool { return target == context.Canceled }
 
-type key uint8
-
-const (
-	loggerKey key = iota
-	requestKey
-	runKey
-)
-
 // Logger returns a logger that carries c's route and request id, or its task
 // and run. On any other context it is zap.L().
 func Logger(c Ctx) *zap.Logger {
-	if log, ok := c.Value(loggerKey).(*zap.Logger); ok {
+	if log, ok := c.Value(scope.LoggerKey).(*zap.Logger); ok {
 		return log
 	}
 	return zap.L()
@@ -47,7 +41,7 @@ func Logger(c Ctx) *zap.Logger {
 
 // WithLogger returns a context whose Logger is log.
 func WithLogger(parent Ctx, log *zap.Logger) Ctx {
-	return context.WithValue(parent, loggerKey, log)
+	return context.WithValue(parent, scope.LoggerKey, log)
 }
 
 // Remaining returns the time left until c's deadline, never below zero, and
@@ -58,4 +52,21 @@ func Remaining(c Ctx) (time.Duration, bool) {
 		return 0, false
 	}
 	return max(0, time.Until(end)), true
+}
+
+// Route returns the pattern that c's route was registered with, or "".
+func Route(c Ctx) string {
+	if r, ok := c.Value(scope.RequestKey).(*scope.Request); ok {
+		return r.Route
+	}
+	return ""
+}
+
+// RequestID returns the id of c's request, or "". It is the X-Request-Id header
+// where that is up to 128 visible ASCII characters, and otherwise random.
+func RequestID(c Ctx) string {
+	if r, ok := c.Value(scope.RequestKey).(*scope.Request); ok {
+		return r.ID()
+	}
+	return ""
 }

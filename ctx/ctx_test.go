@@ -14,6 +14,7 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/lastcall/lastcall/ctx"
+	"github.com/lastcall/lastcall/internal/scope"
 )
 
 func TestAccessorsAreSafeOnAnyContext(t *testing.T) {
@@ -55,7 +56,7 @@ func TestOnlyASaneRequestIDIsKept(t *testing.T) {
 		r := httptest.NewRequest(http.MethodGet, "/", nil)
 		r.Header.Set("X-Request-Id", given)
 		core, logs := observer.New(zap.InfoLevel)
-		c := context.WithoutCancel(ctx.WithRequest(r, zap.New(core), "GET /"))
+		c := context.WithoutCancel(scope.NewRequest(r, zap.New(core), "GET /"))
 		ctx.Logger(c).Info("")
 
 		id, fields := ctx.RequestID(c), logs.All()[0].ContextMap()

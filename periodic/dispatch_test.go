@@ -10,8 +10,20 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/lastcall/lastcall/release"
 	"github.com/lastcall/lastcall/shutdown"
 )
+
+// active returns a scheduler that has started, and reads the time from wall.
+func active(t *testing.T, wall func() time.Time) *Scheduler {
+	sd := shutdown.New(shutdown.DefaultSettings(), zap.NewNop())
+	t.Cleanup(func() { sd.Stop("test") })
+	s := newScheduler(sd, zap.NewNop(), new(release.State), nil, nil)
+	s.wall = wall
+	s.become(release.Active)
+	s.start()
+	return s
+}
 
 func TestTheWallClockJumps(t *testing.T) {
 	for name, tc := range map[string]struct {
@@ -28,10 +40,8 @@ func TestTheWallClockJumps(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			var jump atomic.Int64
 			var runs atomic.Int32
-			sd := shutdown.New(shutdown.DefaultSettings(), zap.NewNop())
-			defer sd.Stop("test")
 			wall := func() time.Time { return time.Now().Add(time.Duration(jump.Load())) }
-			s := &Scheduler{sd: sd, log: zap.NewNop(), tasks: map[string]*task{}, started: true, active: true, dispatcher: dispatcher{wall: wall, alarm: never}}
+			s := active(t, wall)
 			if err := s.Add("t", tc.schedule, func(context.Context) error { runs.Add(1); return nil }); err != nil {
 				t.Fatal(err)
 			}
@@ -49,7 +59,7 @@ func TestTheWallClockJumps(t *testing.T) {
 
 func TestTheQueueAgreesWithAMap(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
-	var q queue
+	var q queue[instant]
 	tasks, model := make([]*task, 100), map[*task]instant{}
 	for i := range tasks {
 		tasks[i] = new(task)
@@ -62,7 +72,7 @@ func TestTheQueueAgreesWithAMap(t *testing.T) {
 		}
 		q.set(changed, due)
 		model[changed] = due
-		first := never
+		first := instant(never)
 		for task, due := range model {
 			if first = min(first, due); q.due(task) != due {
 				t.Fatalf("step %d: a task is due at %d, want %d", step, q.due(task), due)

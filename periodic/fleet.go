@@ -1,26 +1,31 @@
 package periodic
 
 import (
-	"context"
-	"sync"
+	"sync/atomic"
 	"time"
 
+	"go.uber.org/fx"
+
 	"github.com/lastcall/lastcall/internal/store"
-	"github.com/lastcall/lastcall/shutdown"
+	"github.com/lastcall/lastcall/internal/valid"
+	"github.com/lastcall/lastcall/internal/work"
 )
 
-// fleet is the dispatcher of tasks that need a claim. One goroutine talks to the
-// store, in rounds: each sends the ends and claims that have piled up, and reads
-// those tasks back. What happens to a task next follows from its row alone, so
-// an answer that is lost costs only time. The scheduler's lock guards the fields.
+// fleet is the mode in which each run needs a claim in the store. A store.Loop
+// does rounds: each sends the ends and claims that have piled up, and reads those
+// tasks back. What happens to a task next follows from its row alone, so an answer
+// that is lost costs only time. EveryReplica tasks are left to local, but their
+// pauses are in the store too.
 //
-// Its instants are on the store's clock.
+// Its times are store.Times. The scheduler's lock guards the fields.
 type fleet struct {
-	*Scheduler
+	s       *Scheduler
+	local   *alone
 	replica *store.Replica
-	kick    chan struct{}
+	wake    chan struct{}
+	changed atomic.Bool // the store has news of tasks
 
-	waiting    queue // by when each task next needs the store
+	waiting    queue[store.Time] // by when each task next needs the store
 	views      map[*task]*view
 	paused     map[string]bool      // by name, as of the last poll
 	running    map[string]int64     // tokens, by task
@@ -30,13 +35,13 @@ type fleet struct {
 
 	removals, promotions chan struct{} // each calls for a sweep
 
-	since      store.Time   // a RunAtStart run counts if this release began it after this
-	poll       bool         // the next round also reads whatever needs attention
-	unanswered *store.Lease // the last under which a claim got no answer, and so may yet be granted
-	controls   int          // how many pauses and resumes have been made here
-	burst      int          // rounds in a row that left the ends out
-	closing    bool
-	refused    int // ends that came too late for the store, during the shutdown
+	since        store.Time   // a RunAtStart run counts if this release began it after this
+	poll         bool         // the next round also reads whatever needs attention
+	unanswered   *store.Lease // the last under which a claim got no answer, and so may yet be granted
+	pauseChanges int          // how many pauses and resumes have been made here
+	endsDeferred int          // rounds in a row that left the ends out
+	leftBehind   bool         // the store knows that the runs which outlast the shutdown did not crash it
+	refused      int          // ends that came too late for the store, during the shutdown
 }
 
 // ending is an end on its way to the store.
@@ -45,138 +50,95 @@ type ending struct {
 	lease *store.Lease // that of the run; nil if it was another replica's
 }
 
-const (
-	roundSize  = 500 // ends, and due tasks, in one round
-	busyPace   = 10 * time.Millisecond
-	firstRetry = 10 * time.Millisecond
-)
-
-func newFleet(s *Scheduler, r *store.Replica) *fleet {
-	return &fleet{
-		Scheduler: s, replica: r, kick: make(chan struct{}, 1),
+func newFleet(local *alone, r *store.Replica, lc fx.Lifecycle) *fleet {
+	f := &fleet{
+		s: local.s, local: local, replica: r, wake: make(chan struct{}, 1), poll: true,
 		views: map[*task]*view{}, paused: map[string]bool{}, running: map[string]int64{}, ends: map[string]ending{},
 		removing: map[string]bool{}, removals: make(chan struct{}, 1), promotions: make(chan struct{}, 1),
 	}
+	lc.Append(fx.StartHook(f.readPauses))
+	return f
 }
 
-// open starts the rounds. They outlast the runs, whose ends they have to record.
-func (f *fleet) open() {
-	c, cancel := context.WithCancel(context.Background())
-	sweeping, stopSweeping := context.WithCancel(c)
-	changes := f.replica.Subscribe(store.TasksTopic)
-	f.poll = true
-	var loops sync.WaitGroup
-	loops.Go(func() { f.loop(c, changes) })
-	loops.Go(func() { f.sweep(sweeping) })
-	f.sd.CloseLast("claims", func(c context.Context) error {
-		stopSweeping()
-		f.mu.Lock()
-		f.closing = true
-		f.mu.Unlock()
-		f.nudge()
-		c, stop := f.replica.Parting(c)
-		defer stop()
-		context.AfterFunc(c, cancel)
-		loops.Wait()
-		return f.part(c)
-	})
+func (f *fleet) start() {
+	f.s.sd.CloseLast("claims", f.replica.RunLoop(store.Loop{
+		Doing: "claim tasks", Wake: f.wake, Flags: map[string]*atomic.Bool{store.TasksTopic: &f.changed},
+		Round: f.round, Tidy: f.sweep, Unrecorded: f.unrecorded,
+	}))
 }
 
-// part tells the store that the runs which are left behind did not crash the
-// process, and returns an error if the ends of others are not recorded.
-func (f *fleet) part(c context.Context) error {
-	var left store.Round
-	f.mu.Lock()
-	for name, token := range f.running {
-		left.Survived = append(left.Survived, store.End{Key: f.key(name), Token: token})
-	}
-	unrecorded := f.refused
+func (f *fleet) unrecorded() int {
+	f.s.mu.Lock()
+	defer f.s.mu.Unlock()
+	n := f.refused
 	for _, end := range f.ends {
 		if end.lease != nil {
-			unrecorded++
+			n++
 		}
 	}
-	f.mu.Unlock()
-	if len(left.Survived) > 0 {
-		_, _ = f.replica.Exchange(c, left) // the report names them either way
-	}
-	return store.Unrecorded(unrecorded)
+	return n
 }
 
-func (f *fleet) loop(c context.Context, changes <-chan struct{}) {
-	var outage store.Outage
-	for changed := false; c.Err() == nil; {
-		lease := f.replica.Lease()
-		f.mu.Lock()
-		// The last rounds poll only for a claim that got no answer, to hand it back.
-		f.poll = (f.poll || changed && len(f.tasks) > 0) && (!f.closing || f.poll && f.unanswered == lease)
-		round := f.plan(lease)
-		idle, closing := len(round.Look) == 0 && !round.Poll, f.closing
-		wait := f.untilDue(lease)
-		f.mu.Unlock()
-
-		if idle && closing {
-			return
-		}
-		if !idle {
-			began := time.Now()
-			answer, err := f.replica.Exchange(c, round.Round)
-			if c.Err() == nil {
-				outage.Note(f.sd.Log(), "claim tasks", err)
-			}
-			switch stuck := f.settle(round, answer, err); {
-			case err != nil, stuck && lease == nil:
-				wait = store.RetryEvery
-			case stuck:
-				wait = firstRetry
-			default: // a busy replica lets work pile up for a moment, and so makes fewer rounds
-				wait = min(time.Duration(len(round.Look))*time.Millisecond, busyPace) - time.Since(began)
-			}
-		}
-		changed = f.wait(c, wait, changes, idle)
+func (f *fleet) roleChanged() {
+	if f.s.active {
+		work.Signal(f.promotions)
+	} else {
+		f.since = f.replica.Now()
 	}
 }
 
-// wait ends early for a change in the store and, if idle, for one here.
-func (f *fleet) wait(c context.Context, d time.Duration, changes <-chan struct{}, idle bool) (changed bool) {
-	kick := f.kick
-	if !idle {
-		kick = nil
-	}
-	if d > 0 {
-		select {
-		case <-changes:
-			return true
-		case <-kick:
-		case <-time.After(d):
-		case <-c.Done():
-		}
-	}
-	select {
-	case <-changes:
-		return true
-	default:
-		return false
+func (f *fleet) isPaused(name string) bool { return f.paused[name] }
+
+func (f *fleet) arm(t *task, now instant) {
+	if t.everyReplica {
+		f.local.arm(t, now)
+	} else if !t.removed {
+		f.views[t] = &view{schedule: valid.Text(describe(t.schedule)), atStart: t.atStart}
+		f.requeue(t, f.replica.Now())
+		work.Signal(f.wake)
 	}
 }
 
-func (f *fleet) nudge() { store.Signal(f.kick) }
+// remove tells the store only of a task that could have run here.
+func (f *fleet) remove(t *task) {
+	if t.everyReplica {
+		f.local.remove(t)
+	} else {
+		f.waiting.set(t, never)
+		delete(f.views, t)
+	}
+	if f.s.mayRun(t) && (!t.everyReplica || t.paused) {
+		f.removing[t.work.Name] = true
+		delete(f.paused, t.work.Name)
+		work.Signal(f.wake)
+	}
+}
 
-func (f *fleet) storeNow() instant { return fromStore(f.replica.Now()) }
+func (f *fleet) ended(t *task, now instant) {
+	if t.everyReplica {
+		f.local.ended(t, now)
+		return
+	}
+	f.requeue(t, f.replica.Now())
+	work.Signal(f.wake)
+}
+
+func (f *fleet) next(t *task) time.Time {
+	v, now := f.views[t], f.replica.Now()
+	switch {
+	case t.everyReplica:
+		return f.local.next(t)
+	case v == nil || !v.registered || !f.s.mayRun(t) || t.paused:
+		return time.Time{}
+	case v.Holder != "":
+		return f.nextStart(t, now, 0).Time()
+	}
+	_, at := f.due(t, now)
+	return orZero(max(at, now)).Time()
+}
 
 func (f *fleet) mayClaim(lease *store.Lease) bool {
-	return lease != nil && f.active && f.sd.Stage() < shutdown.Notice && f.replica.MayStart(0)
-}
-
-func (f *fleet) untilDue(lease *store.Lease) time.Duration {
-	if !f.mayClaim(lease) {
-		return longestSleep
-	}
-	return min(f.waiting.first().sub(f.storeNow()), longestSleep)
+	return lease != nil && f.s.active && !f.s.engine.Stopping() && f.replica.MayStart(0)
 }
 
 func (f *fleet) key(name string) store.Key { return store.Key{Service: f.replica.Service, Name: name} }
-
-func fromStore(t store.Time) instant { return instant(t) * instant(time.Microsecond) }
-
-func (i instant) store() store.Time { return store.At(i.time()) }

@@ -7,146 +7,146 @@ import (
 	"github.com/lastcall/lastcall/internal/store"
 )
 
-// view is a task's row as this replica last saw it.
+// view is a task's row as this replica last saw it. The row decides what the task waits for:
+//
+//	the task is          it next needs the store       and then
+//	not registered       at once                       registers, and reads its row back
+//	free                 when it is due                is claimed, and launched if the row names this lease
+//	running here         at its end                    is ended; a slot that comes before that is skipped
+//	held elsewhere       at its next slot              is read again; a poll shows if it is handed back
+//	held by the dead     when a poll shows that        is ended as lost by adopt, and is then free and due
+//	paused               when a poll shows otherwise
 type view struct {
 	store.Task
-	schedule   string
-	announced  bool  // since this process last became active, it has sent its schedule
-	registered bool  // and has read it back
-	atStart    bool  // its RunAtStart run is still to be seen
-	theirs     bool  // another replica was seen to take its last slot
-	carryOn    bool  // its row was removed by another, but the task is not new here
-	tries      uint8 // rounds since the row last changed
+	schedule       string
+	sent           bool  // since this process last became active, it has sent its schedule
+	registered     bool  // and has read it back
+	atStart        bool  // its RunAtStart run is still to be seen
+	takenElsewhere bool  // another replica was seen to take its last slot
+	resumes        bool  // another replica removed its row, so it registers with where it had got to
+	tries          uint8 // rounds since the row last changed
 
 	seenUnder *store.Lease
 }
 
 // unregister has the task registered again, since its row is removed or gone.
-// After a lost lease, what was seen of it is too old to carry on from.
+// After a lost lease, what was seen of it is too old to resume from.
 func (v *view) unregister(lease *store.Lease) {
-	v.carryOn = (v.carryOn || v.registered) && v.seenUnder == lease
-	v.announced, v.registered = false, false
+	v.resumes = (v.resumes || v.registered) && v.seenUnder == lease
+	v.sent, v.registered = false, false
 }
 
 const (
 	lookAgain = 100 * time.Millisecond // the least time between looks at a task that runs elsewhere
-	headStart = instant(50 * time.Millisecond)
+	headStart = store.Time(50 * time.Millisecond / time.Microsecond)
 )
 
-// claimed reports whether t's runs go through the store.
-func (s *Scheduler) claimed(t *task) bool { return s.fleet != nil && !t.everyReplica }
-
-// arm starts t afresh, when it is added or the role changes.
-func (f *fleet) arm(t *task) {
-	if t.removed { // and still running
-		return
-	}
-	f.views[t] = &view{schedule: store.Text(describe(t.schedule)), atStart: t.atStart}
-	f.requeue(t, f.storeNow())
-	f.nudge()
-}
-
-func (f *fleet) registration(t *task, now instant) store.Registration {
+func (f *fleet) registration(t *task, now store.Time) store.Registration {
 	_, delayed := t.delay()
 	v := f.views[t]
-	r := store.Registration{Key: f.key(t.work.Name()), Schedule: v.schedule, Next: now.store(), Delay: delayed}
-	if v.carryOn {
+	r := store.Registration{Key: f.key(t.work.Name), Schedule: v.schedule, Next: now, Delay: delayed}
+	if v.resumes {
 		r.Mark, r.Slot, r.Token = v.Mark, v.Slot, v.Token
 	}
 	if !delayed {
-		_, at := f.following(t, now, 0)
-		r.Next = at.store()
+		r.Next = f.nextStart(t, now, 0)
 	}
 	return r
 }
 
 // following returns t's first slot that starts after mark and is later than
 // last, and when it starts.
-func (f *fleet) following(t *task, mark, last instant) (slot, at instant) {
+func (f *fleet) following(t *task, mark, last store.Time) (slot, at store.Time) {
+	var next instant // a Schedule knows no clock, so this is the one place where times change type
 	if d, delayed := t.delay(); delayed {
-		slot = mark.add(min(d, endOfTime.Sub(mark.time())))
-	} else if slot = f.slotAfter(t, max(last, mark.add(-t.jitter))); slot == never {
+		next = instantOfStore(mark).add(min(d, endOfTime.Sub(mark.Time())))
+	} else if next = f.s.slotAfter(t, max(instantOfStore(last), instantOfStore(mark).add(-t.jitter))); next == never {
 		return never, never
 	}
-	return slot, slot.add(t.jitter)
+	return store.At(next.time()), store.At(next.add(t.jitter).time())
+}
+
+func instantOfStore(t store.Time) instant { return instant(t) * instant(time.Microsecond) }
+
+// nextStart is when that slot starts, as the store has it: 0 if there is none.
+func (f *fleet) nextStart(t *task, mark, last store.Time) store.Time {
+	_, at := f.following(t, mark, last)
+	return orZero(at)
+}
+
+func orZero(t store.Time) store.Time {
+	if t == never {
+		return 0
+	}
+	return t
 }
 
 // due returns the slot that a claim of t would be for, and when to ask for it.
 // Of several missed slots it is the first: the claim moves the mark past the rest.
-func (f *fleet) due(t *task, now instant) (slot, at instant) {
+func (f *fleet) due(t *task, now store.Time) (slot, at store.Time) {
 	v := f.views[t]
-	mark, last := fromStore(v.Mark), fromStore(v.Slot)
 	_, delayed := t.delay()
 	switch {
 	case v.Paused && !v.Triggered:
 		return never, never
 	case v.Owed:
-		return last, 0
+		return v.Slot, 0
 	case v.Triggered, v.atStart:
-		return max(now, last.add(time.Microsecond)), 0
+		return max(now, v.Slot+1), 0
 	case delayed && v.Slot == 0:
-		return mark, mark.add(t.jitter)
+		return v.Mark, v.Mark.Add(t.jitter)
 	}
-	return f.following(t, mark, last)
+	return f.following(t, v.Mark, v.Slot)
 }
 
 // requeue queues t for when it next needs the store.
-func (f *fleet) requeue(t *task, now instant) {
+func (f *fleet) requeue(t *task, now store.Time) {
 	v := f.views[t]
 	if v == nil {
 		return
 	}
-	var at instant
+	var at store.Time
 	switch _, delayed := t.delay(); {
-	case !f.mayRun(t):
+	case !f.s.mayRun(t):
 		at = never
 	case t.run != nil && delayed:
 		_, at = f.following(t, now, 0)
-		at = max(at, now.add(reminder))
+		at = max(at, now.Add(reminder))
 	case t.run != nil:
 		_, at = f.following(t, now, 0)
 	case !v.registered: // at once
 	case v.Holder != "" && v.atStart:
-		at = now.add(lookAgain)
+		at = now.Add(lookAgain)
 	case v.Holder != "": // a run that is handed back or orphaned shows in a poll
 		_, at = f.following(t, now, 0)
-		at = max(at, now.add(lookAgain))
+		at = max(at, now.Add(lookAgain))
 	default:
 		_, at = f.due(t, now)
 	}
 	// Whoever had the last slot gets a head start, and the others check on it in
 	// batches. That spares the store a race for every slot.
-	if v.theirs && at > now && at != never {
+	if v.takenElsewhere && at > now && at != never {
 		at += 2*headStart - 1 - (at-1)%headStart
 	}
 	if at <= now && v.tries > 1 { // asked in vain: another's write has yet to commit
-		at = now.add(firstRetry << (v.tries - 2))
+		at = now.Add(firstRetry << (v.tries - 2))
 	}
 	f.waiting.set(t, at)
 }
 
-// overrun passes a slot that has come while t runs here.
-func (f *fleet) overrun(t *task, now instant) {
-	if _, delayed := t.delay(); !delayed {
-		t.skipped++
-	}
-	f.warnOverrun(t, f.now())
-	f.requeue(t, now)
-}
-
 // learn takes in a row that the store has shown.
-func (f *fleet) learn(row store.Task, lease *store.Lease, now instant) {
+func (f *fleet) learn(row store.Task, lease *store.Lease, now store.Time) {
 	ending := f.stillEnding(row)
-	t := f.tasks[row.Name]
+	t := f.s.tasks[row.Name]
 	v := f.views[t]
 	if v != nil {
 		if v.Task != row {
-			v.theirs = v.theirs || v.registered && v.Token != row.Token
+			v.takenElsewhere = v.takenElsewhere || v.registered && v.Token != row.Token
 			v.Task, v.tries = row, 0
 		}
 		v.seenUnder = lease
 		if row.Schedule == v.schedule {
-			v.registered = v.registered || v.announced
+			v.registered = v.registered || v.sent
 		} else if row.Removed() {
 			v.unregister(lease)
 		}
@@ -167,18 +167,4 @@ func (f *fleet) learn(row store.Task, lease *store.Lease, now instant) {
 		f.queueEnd(store.End{Key: f.key(row.Name), Token: row.Token, Outcome: string(ctx.Cancelled), Again: true}, lease)
 	}
 	f.requeue(t, now)
-}
-
-// next returns when t is expected to run, on any replica.
-func (f *fleet) next(t *task) instant {
-	v, now := f.views[t], f.storeNow()
-	if v == nil || !v.registered || !f.mayRun(t) || t.paused {
-		return never
-	}
-	if v.Holder != "" {
-		_, at := f.following(t, now, 0)
-		return at
-	}
-	_, at := f.due(t, now)
-	return max(at, now)
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/lastcall/lastcall/internal/store"
 	"github.com/lastcall/lastcall/internal/testing/pgtest"
 	"github.com/lastcall/lastcall/internal/testing/storetest"
+	"github.com/lastcall/lastcall/internal/work"
 	"github.com/lastcall/lastcall/periodic"
 	"github.com/lastcall/lastcall/shutdown"
 )
@@ -203,7 +204,7 @@ func longLease(s *shop, proxy *pgtest.Proxy) {
 	s.start("v1", s.job(once, firstBlocks))
 	run := s.await(1)
 	proxy.Hang()
-	store.Sleep(run.c, 7*time.Second, nil)
+	work.Sleep(run.c, 7*time.Second, nil)
 	if proxy.Heal(); run.c.Err() != nil || s.status().Tasks[0].Holder == "" {
 		s.Fatal(context.Cause(run.c), s.status())
 	}

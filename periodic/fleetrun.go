@@ -8,20 +8,13 @@ import (
 
 	"github.com/lastcall/lastcall/ctx"
 	"github.com/lastcall/lastcall/internal/store"
-	"github.com/lastcall/lastcall/shutdown"
+	"github.com/lastcall/lastcall/internal/work"
 )
 
-// claim is what a run holds in the store.
-type claim struct {
-	hold      *store.Hold
-	lease     *store.Lease
-	unstarted bool // the task's function was never called
-}
-
 // launch starts the run of a claim that was granted.
-func (f *fleet) launch(t *task, lease *store.Lease, now instant) bool {
-	v, here := f.views[t], f.now()
-	if t.run != nil || !f.mayRun(t) || !lease.Valid() || f.removing[v.Name] {
+func (f *fleet) launch(t *task, lease *store.Lease, now store.Time) bool {
+	v, here := f.views[t], f.s.now()
+	if t.run != nil || !f.s.mayRun(t) || !lease.Valid() || f.removing[v.Name] {
 		return false
 	}
 	hold := f.replica.Hold(lease, v.Crashes, !t.finish && !t.once)
@@ -29,67 +22,57 @@ func (f *fleet) launch(t *task, lease *store.Lease, now instant) bool {
 		return false
 	}
 	_, next := f.following(t, now, 0)
-	e, err := f.begin(hold.Context(), t, fromStore(v.Slot), next, here)
+	e, err := f.s.begin(hold.Context(), t, v.Slot.Time(), next.Sub(v.Slot)-t.jitter, here.add(next.Sub(now)), here)
 	if err != nil {
 		hold.Done()
 		return false
 	}
-	if e.next != never {
-		e.next = here.add(e.next.sub(now))
-	}
-	e.claim = &claim{hold: hold, lease: lease}
-	e.details.Token, v.atStart, v.theirs = v.Token, false, false
+	e.details.Token, v.atStart, v.takenElsewhere = v.Token, false, false
 	f.running[v.Name] = v.Token
-	go f.execute(&e)
+	go f.execute(&e, hold, lease)
 	return true
 }
 
-// admit is called on the run's goroutine, before the task's function.
-func (f *fleet) admit(c context.Context, e *execution) error {
-	if !e.claim.hold.Crashed() {
-		return nil
+func (f *fleet) execute(e *execution, hold *store.Hold, lease *store.Lease) {
+	defer e.run.Release()
+	ended := func(r work.Result) {
+		hold.Done()
+		f.s.end(e, r, func() { f.endClaim(e, r, lease) })
 	}
-	// Until it has begun, even a Finish run has nothing to finish.
-	c, cancel := context.WithCancelCause(c)
-	go func(demoted <-chan struct{}) { // without e, which would then be allocated for every run
-		select {
-		case <-f.sd.Stopping():
-			cancel(ctx.ErrShutdown)
-		case <-demoted:
-			cancel(ctx.ErrDemoted)
-		case <-c.Done(): // with the run's context
-			cancel(nil)
+	if hold.Crashed() {
+		// Until it has begun, even a Finish run has nothing to finish.
+		c, cancel := context.WithCancelCause(e.run.Context())
+		defer cancel(nil)
+		defer context.AfterFunc(e.allowed, func() { cancel(context.Cause(e.allowed)) })()
+		if err := hold.Begin(c, f.key(e.work.Name).Trial(e.details.Token), f.s.sd.Log().With(e.details.Fields()...)); err != nil {
+			ended(work.Result{Outcome: ctx.Cancelled, Err: err})
+			return
 		}
-	}(e.demoted)
-	return e.claim.hold.Begin(c, store.TaskVerdicts(f.key(e.details.Name), e.details.Token), f.sd.Log().With(e.details.Fields()...))
+	}
+	e.run.Execute(f.s.plan(e), e.fn, ended)
 }
 
-// ended queues the end of a claimed run for the store.
-func (f *fleet) ended(e *execution) {
-	t, now := e.task, f.storeNow()
-	end := store.End{Key: f.key(e.details.Name), Token: e.details.Token, Outcome: string(e.outcome)}
-	if e.err != nil {
-		end.Error = store.Text(errorText(e.err))
+// endClaim queues the end of a run for the store.
+func (f *fleet) endClaim(e *execution, r work.Result, lease *store.Lease) {
+	t, now, started := e.task, f.replica.Now(), r.Attempt > 0
+	end := store.End{Key: f.key(e.work.Name), Token: e.details.Token, Outcome: string(r.Outcome), Error: work.Text(r.Err)}
+	if cutShort(r) {
+		end.Outcome, end.Again = string(ctx.Cancelled), !e.once || !started
 	}
-	if e.outcome == ctx.Cancelled || e.cut {
-		end.Outcome, end.Again = string(ctx.Cancelled), !e.once || e.claim.unstarted
-	}
-	if e.finish && e.outcome == ctx.Cancelled && !e.claim.unstarted && errors.Is(context.Cause(e.run.Context()), ctx.ErrLeaseLost) {
-		f.sd.Incomplete(e.work.String() + " was cut short by the loss of its lease")
+	if e.finish && r.Outcome == ctx.Cancelled && started && errors.Is(context.Cause(e.run.Context()), ctx.ErrLeaseLost) {
+		f.s.sd.Incomplete(e.work.String() + " was cut short by the loss of its lease")
 	}
 	if _, delayed := e.delay(); !delayed { // a delay is safer counted by the store
-		end.At = now.store()
+		end.At = now
 	}
 	if v := f.views[t]; v != nil {
-		_, next := f.following(t, now, instantOf(e.details.Slot))
-		end.Next = next.store()
-		if end.At != 0 {
+		if end.Next = f.nextStart(t, now, store.At(e.details.Slot)); end.At != 0 {
 			end.At = max(end.At, v.Started)
 		}
 	}
-	f.queueEnd(end, e.claim.lease)
+	f.queueEnd(end, lease)
 	delete(f.running, end.Name)
-	f.nudge()
+	work.Signal(f.wake)
 }
 
 func (f *fleet) queueEnd(end store.End, lease *store.Lease) {
@@ -112,7 +95,7 @@ func (f *fleet) stillEnding(row store.Task) bool {
 	}
 	delete(f.ends, row.Name)
 	refused := row.Token == end.Token && (open || row.Lost) || row.Token != end.Token && !end.lease.Valid()
-	if refused && end.lease != nil && !end.Again && f.sd.Stage() >= shutdown.Notice {
+	if refused && end.lease != nil && !end.Again && f.s.engine.Stopping() {
 		f.refused++
 	}
 	return false
@@ -125,10 +108,9 @@ func (f *fleet) adopt(t *task, row store.Task) {
 		At: max(f.replica.DiedBy(), row.Started),
 	}
 	if f.views[t] != nil {
-		_, next := f.following(t, fromStore(row.Mark), fromStore(row.Slot))
-		lost.Next = next.store()
+		lost.Next = f.nextStart(t, row.Mark, row.Slot)
 	}
-	log := f.sd.Log().With(zap.String("task", row.Name), zap.Time("slot", row.Slot.Time()), zap.String("holder", row.Holder))
+	log := f.s.sd.Log().With(zap.String("task", row.Name), zap.Time("slot", row.Slot.Time()), zap.String("holder", row.Holder))
 	switch crashes := row.Crashes.Count + 1; {
 	case row.Uncounted || crashes < store.CrashLimit:
 		log.Info("a run was lost with its replica", zap.Bool("runs_again", row.Owed))
@@ -140,12 +122,4 @@ func (f *fleet) adopt(t *task, row store.Task) {
 		log.Error("a task keeps crashing its process, so it is paused until it is resumed or another release has it", zap.Int("crashes", crashes))
 	}
 	f.queueEnd(lost, nil)
-}
-
-// errorText survives an Error method that panics, as on a nil pointer.
-func errorText(err error) (text string) {
-	if p := shutdown.Recover(func() error { text = err.Error(); return nil }); p != nil {
-		return p.Error()
-	}
-	return text
 }

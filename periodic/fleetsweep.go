@@ -35,7 +35,7 @@ func (f *fleet) sweep(c context.Context) {
 		if registered, active := f.registered(); active {
 			others, err := f.replica.Sweep(c, registered, f.has)
 			if c.Err() == nil {
-				outage.Note(f.sd.Log(), "look for tasks that no replica has", err)
+				outage.Note(f.s.sd.Log(), "look for tasks that no replica has", err)
 			}
 			if wait = min(wait*3/2, lastSweep); !others && err == nil {
 				wait = idleSweep
@@ -47,8 +47,8 @@ func (f *fleet) sweep(c context.Context) {
 
 // registered counts the tasks that this replica has in the store, if it is active.
 func (f *fleet) registered() (n int, active bool) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
+	f.s.mu.Lock()
+	defer f.s.mu.Unlock()
 	if !f.mayClaim(f.replica.Lease()) {
 		return 0, false
 	}
@@ -61,7 +61,7 @@ func (f *fleet) registered() (n int, active bool) {
 }
 
 func (f *fleet) has(name string) bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.tasks[name] != nil
+	f.s.mu.Lock()
+	defer f.s.mu.Unlock()
+	return f.s.tasks[name] != nil
 }

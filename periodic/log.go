@@ -1,14 +1,16 @@
 package periodic
 
 import (
-	"errors"
+	"cmp"
+	"context"
+	"fmt"
 	"time"
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
-	"github.com/lastcall/lastcall/ctx"
-	"github.com/lastcall/lastcall/shutdown"
+	"github.com/lastcall/lastcall/internal/wiring"
+	"github.com/lastcall/lastcall/internal/work"
 )
 
 const (
@@ -47,26 +49,37 @@ func (t *trouble) failed(err error, now instant) (held int, log bool) {
 	return held, true
 }
 
-func (s *Scheduler) warnOverrun(t *task, now instant) {
+// overrun passes a slot that has come while t runs.
+func (s *Scheduler) overrun(t *task, now instant) {
+	if _, delayed := t.delay(); !delayed {
+		t.skipped++
+	}
 	if trouble := t.troubled(); now.sub(trouble.warned).Abs() >= reminder {
 		trouble.warned = now
-		s.sd.Log().Warn("a run is keeping its task waiting", zap.String("task", t.work.Name()),
+		s.sd.Log().Warn("a run is keeping its task waiting", t.work.Field(),
 			zap.Duration("running_for", now.sub(t.started)), zap.Uint32("skipped", t.skipped))
 	}
 }
 
-func (s *Scheduler) logRetry(e *execution) {
+func (s *Scheduler) logRetry(e *execution, failed work.Result) {
 	level := zapcore.DebugLevel
 	if e.rare {
 		level = zapcore.WarnLevel
 	}
-	s.sd.Log().Log(level, "retrying a run", append(e.details.Fields(), zap.Int("attempt", e.details.Attempt), zap.Error(e.err))...)
+	s.sd.Log().With(e.details.Fields()...).With(zap.Int("attempt", failed.Attempt)).Log(level, "retrying a run", work.ErrorFields(failed.Err)...)
 }
 
-func (s *Scheduler) logEnd(e *execution, took time.Duration, held int) {
+func (s *Scheduler) abandon(e *execution) {
+	const what = "was cut short, and will not run again"
+	cause := cmp.Or(context.Cause(e.run.Context()), context.Cause(e.allowed))
+	s.sd.Log().Warn("a run "+what, append(e.details.Fields(), zap.Time("slot", e.details.Slot), zap.NamedError("cause", cause))...)
+	wiring.Of(s.sd).Abandon(e.work, fmt.Sprint("a run ", what, ": ", cause))
+}
+
+func (s *Scheduler) logEnd(e *execution, r work.Result, took time.Duration, held int) {
 	level, msg := zapcore.DebugLevel, "run finished"
-	switch _, panicked := errors.AsType[*shutdown.Panic](e.err); {
-	case e.outcome == ctx.Failed, e.outcome == ctx.TimedOut, panicked:
+	switch {
+	case r.Failed():
 		level, msg = zapcore.ErrorLevel, "run failed"
 	case e.rare:
 		level = zapcore.InfoLevel
@@ -75,12 +88,12 @@ func (s *Scheduler) logEnd(e *execution, took time.Duration, held int) {
 	if line == nil {
 		return
 	}
-	fields := append(e.details.Fields(), zap.String("outcome", string(e.outcome)), zap.Duration("took", took))
-	if e.details.Attempt > 1 {
-		fields = append(fields, zap.Int("attempt", e.details.Attempt))
+	fields := append(e.details.Fields(), zap.String("outcome", string(r.Outcome)), zap.Duration("took", took))
+	if r.Attempt > 1 {
+		fields = append(fields, zap.Int("attempt", r.Attempt))
 	}
 	if held > 0 {
 		fields = append(fields, zap.Int("failures_not_logged", held))
 	}
-	line.Write(append(fields, shutdown.ErrorFields(e.err)...)...)
+	line.Write(append(fields, work.ErrorFields(r.Err)...)...)
 }

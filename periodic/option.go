@@ -1,10 +1,10 @@
 package periodic
 
 import (
-	"fmt"
 	"time"
 
 	"github.com/lastcall/lastcall/internal/valid"
+	"github.com/lastcall/lastcall/internal/work"
 	"github.com/lastcall/lastcall/internal/zone"
 )
 
@@ -37,7 +37,8 @@ func EveryReplica() Option {
 }
 
 // AtMostOnce is for work that is worse repeated than missed. With a store, a run
-// that a crash, a shutdown or a demotion cuts short is not run again.
+// that a crash, a shutdown or a demotion cuts short is not run again, and the
+// report lists it as abandoned.
 func AtMostOnce() Option {
 	return func(o *options) error { o.once = true; return nil }
 }
@@ -55,16 +56,14 @@ func Jitter(d time.Duration) Option {
 
 // Retry tries a failed run up to n more times: after backoff, then twice as long
 // each time. It gives up rather than wait into the next slot, and no retry
-// starts once a shutdown has begun or the process is demoted.
+// starts once a shutdown has begun or the process is demoted. Retry(0, 0) is none.
 func Retry(n int, backoff time.Duration) Option {
-	return func(o *options) error {
-		if n < 1 {
-			return fmt.Errorf("option Retry: want at least 1 retry, not %d", n)
-		}
-		o.retries, o.backoff = n, backoff
-		return valid.Duration("Retry's backoff", backoff)
-	}
+	return func(o *options) error { o.retries, o.backoff = n, backoff; return valid.Retry(n, backoff) }
 }
+
+// Permanent marks an error that a retry would not cure, so none follows. It is the
+// same mark as action.Permanent. Permanent(nil) is nil.
+func Permanent(err error) error { return work.Permanent(err) }
 
 // Zone reads a cron schedule in the named zone, such as "Europe/Berlin".
 func Zone(name string) Option {

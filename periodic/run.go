@@ -2,158 +2,103 @@ package periodic
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
 
 	"github.com/lastcall/lastcall/ctx"
 	"github.com/lastcall/lastcall/internal/valid"
-	"github.com/lastcall/lastcall/shutdown"
+	"github.com/lastcall/lastcall/internal/work"
 )
 
-// execution is one run, with all that it needs outside the scheduler's lock.
+// execution is one run, with all that it needs outside the scheduler's lock. It
+// has its own copy of the spec, since the task's name may be removed and added again.
 type execution struct {
 	spec
-	task      *task
-	run       *shutdown.Run
-	claim     *claim // nil unless the run went through a store
-	details   ctx.Run
-	observers []ctx.Observer
-	demoted   <-chan struct{}
-	began     instant
-	next      instant // retries give up rather than pass it
-	rare      bool    // its success is worth a line in the log
-
-	outcome ctx.Outcome
-	err     error
-	cut     bool // a retry was still to come
+	task    *task
+	run     *work.Run
+	details ctx.Run
+	allowed context.Context // ends when no retry may start
+	began   instant
+	next    instant // retries give up rather than pass it
+	rare    bool    // its success is worth a line in the log
 }
 
-var errExited = errors.New("the task's goroutine exited without returning")
-
-// begin takes a run of t through the gate. s.mu is held.
-func (s *Scheduler) begin(parent context.Context, t *task, slot, next, now instant) (execution, error) {
-	run, err := s.sd.Admit(parent, &t.work)
+// begin takes a run of t through the gate. The slot after it is a period later, and
+// starts at next. s.mu is held.
+func (s *Scheduler) begin(parent context.Context, t *task, slot time.Time, period time.Duration, next, now instant) (execution, error) {
+	run, err := s.engine.Admit(parent, t.work)
 	if err != nil {
 		return execution{}, err
 	}
-	t.run, t.started = run, now
-	e := execution{
-		spec: t.spec, task: t, run: run, observers: s.observers, began: now, next: next,
-		details: ctx.Run{Name: t.work.Name(), ID: ctx.NewID(), Slot: slot.time(), Attempt: 1},
-	}
+	t.run, t.started, t.runIsLocal = run, now, t.everyReplica
+	e := execution{spec: t.spec, task: t, run: run, details: run.Details(slot), allowed: s.whileActive, began: now, next: next, rare: period >= rarely}
 	if d, delayed := t.delay(); delayed {
 		e.next, e.rare = never, d >= rarely
-	} else {
-		e.rare = e.next.sub(slot.add(t.jitter)) >= rarely
 	}
-	if !t.everyReplica {
-		e.demoted = s.demoted
+	if t.everyReplica {
+		e.allowed = s.engine.Notice
 	}
 	return e, nil
 }
 
-// execute carries out a run that has begun, and returns the time at its end.
+// execute carries out a run that needs no claim, and returns the time at its end.
 func (s *Scheduler) execute(e *execution) (ended instant) {
-	e.outcome, e.err = ctx.Failed, errExited
-	defer func() {
-		if e.claim != nil {
-			e.claim.hold.Done()
-		}
-		ended = s.now()
-		s.end(e, ended)
-		e.run.Release()
-	}()
-	if panicked := e.run.Do(func(c context.Context) error {
-		if e.claim != nil {
-			if err := s.fleet.admit(c, e); err != nil {
-				e.outcome, e.err, e.claim.unstarted = ctx.Cancelled, err, true
-				return nil
-			}
-		}
-		c = ctx.WithRun(c, s.log, e.details)
-		s.observed(c, e, e.observers)
-		return nil
-	}); panicked != nil {
-		e.outcome, e.err = ctx.Failed, panicked // in an observer
-	}
-	return
+	defer e.run.Release()
+	e.run.Execute(s.plan(e), e.fn, func(r work.Result) { ended = s.end(e, r, func() {}) })
+	return ended
 }
 
-func (s *Scheduler) observed(c context.Context, e *execution, observers []ctx.Observer) {
-	if len(observers) > 0 {
-		c, ended := observers[0].Observe(c, e.details)
-		defer func() { ended(e.outcome, e.err) }()
-		s.observed(c, e, observers[1:])
-		return
+func (s *Scheduler) plan(e *execution) work.Plan {
+	p := work.Plan{Details: e.details, Log: s.log, Timeout: e.timeout}
+	if e.retries > 0 {
+		p.Retry = s.retrier(*e) // a copy, so that only such a run is on the heap
 	}
-	e.attempt(c)
-	for wait := e.backoff; e.err != nil && e.details.Attempt <= e.retries; wait = min(2*wait, valid.Longest) {
-		if e.outcome == ctx.Cancelled || s.now().add(wait) >= e.next {
-			return
+	return p
+}
+
+func (s *Scheduler) retrier(e execution) func(work.Result) (again, cut bool) {
+	return func(failed work.Result) (again, cut bool) {
+		wait := work.Backoff{First: e.backoff, Longest: valid.Longest}.After(failed.Attempt)
+		if failed.Attempt > e.retries || s.now().add(wait) >= e.next {
+			return false, false
 		}
-		if e.cut = !s.sleep(c, e, wait); e.cut {
-			return
+		if c := e.run.Context(); !work.Sleep(e.allowed, wait, c.Done()) || c.Err() != nil {
+			return false, true
 		}
-		s.logRetry(e)
-		e.details.Attempt++
-		e.attempt(ctx.WithRun(c, s.log, e.details))
+		s.logRetry(&e, failed)
+		return true, false
 	}
 }
 
-func (e *execution) attempt(c context.Context) {
-	if e.timeout > 0 {
-		var cancel context.CancelFunc
-		c, cancel = context.WithTimeout(c, e.timeout)
-		defer cancel()
-	}
-	err := shutdown.Recover(func() error { return e.fn(c) })
-	e.outcome, e.err = ctx.OutcomeOf(c, err), err
-}
-
-// sleep waits out a backoff, and reports whether a retry may follow.
-func (s *Scheduler) sleep(c context.Context, e *execution, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return s.sd.Stage() < shutdown.Notice && c.Err() == nil
-	case <-c.Done():
-	case <-s.sd.Stopping():
-	case <-e.demoted:
-	}
-	return false
-}
-
-// end records a run's result and frees its task.
-func (s *Scheduler) end(e *execution, now instant) {
-	t := e.task
+// end records a run's result, frees its task, and returns the time. It calls also
+// under the lock, before the task can run again.
+func (s *Scheduler) end(e *execution, r work.Result, also func()) instant {
+	t, now := e.task, s.now()
+	took, held, logged := max(0, now.sub(e.began)), 0, true
 	s.mu.Lock()
-	t.run, t.took = nil, max(0, now.sub(e.began))
-	t.outcome = uint8(slices.Index(outcomes[:], e.outcome))
+	t.run, t.took, t.outcome = nil, took, uint8(slices.Index(outcomes[:], r.Outcome))
 	t.runs++
-	held, wanted := 0, true
-	switch e.outcome {
+	switch r.Outcome {
 	case ctx.Succeeded:
 		t.succeeded = now
 	case ctx.Failed, ctx.TimedOut:
 		t.failures++
-		held, wanted = t.troubled().failed(e.err, now)
+		held, logged = t.troubled().failed(r.Err, now)
 	}
-	if e.claim != nil {
-		s.fleet.ended(e)
-	}
-	switch d, delayed := t.delay(); {
-	case t.removed:
-		delete(s.tasks, t.work.Name())
-	case s.claimed(t):
-		s.fleet.requeue(t, s.fleet.storeNow())
-	case t.owed:
-		s.arm(t, now, true)
-	case delayed && s.mayRun(t) && !t.paused:
-		s.queue.set(t, now.add(d).add(t.jitter))
-		s.attend(now)
+	if also(); t.removed {
+		delete(s.tasks, t.work.Name)
+	} else {
+		s.mode.ended(t, now)
 	}
 	s.mu.Unlock()
-	if wanted {
-		s.logEnd(e, max(0, now.sub(e.began)), held)
+	if logged {
+		s.logEnd(e, r, took, held)
 	}
+	if e.once && cutShort(r) && r.Attempt > 0 {
+		s.abandon(e)
+	}
+	return now
 }
+
+// cutShort reports whether a run was kept from finishing, rather than failed.
+func cutShort(r work.Result) bool { return r.Outcome == ctx.Cancelled || r.RetryCut }

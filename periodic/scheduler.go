@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -13,6 +12,8 @@ import (
 
 	"github.com/lastcall/lastcall/ctx"
 	"github.com/lastcall/lastcall/internal/store"
+	"github.com/lastcall/lastcall/internal/wiring"
+	"github.com/lastcall/lastcall/internal/work"
 	"github.com/lastcall/lastcall/release"
 	"github.com/lastcall/lastcall/shutdown"
 )
@@ -27,29 +28,48 @@ var (
 
 // Scheduler runs tasks. Its methods are safe from any goroutine, a task's too.
 type Scheduler struct {
-	sd  *shutdown.Coordinator
-	log *zap.Logger // the author's, for the tasks themselves
+	sd     *shutdown.Coordinator
+	engine *work.Engine
+	log    *zap.Logger // the author's, for the tasks themselves
+	wall   func() time.Time
+	mode   mode
 
-	fleet *fleet // nil without a store
-
-	mu              sync.Mutex
+	mu              sync.Mutex // guards the mode and the tasks too
 	tasks           map[string]*task
-	observers       []ctx.Observer
 	started, active bool
-	demoted         chan struct{} // closed when this time as active ends
-	dispatcher
+	whileActive     context.Context // ends with this time as active, or at the notice
+	endActive       context.CancelCauseFunc
+}
+
+// A mode decides when each task runs: [alone] by this process's clock, or as a
+// [fleet] by claims in a store. It starts a run by begin, and finishes it by end.
+type mode interface {
+	// These are called under the scheduler's lock.
+	start()                     // the service has started, and every task is armed
+	roleChanged()               // before the tasks are armed again
+	isPaused(name string) bool  // a task that is added under the name
+	arm(t *task, now instant)   // t is new, the service has started or the role has changed
+	remove(t *task)             // it may still be running
+	ended(t *task, now instant) // t is free again
+	next(t *task) time.Time     // when t is expected to run
+
+	// These are not.
+	setPaused(c context.Context, t *task, paused bool) error
+	trigger(c context.Context, t *task) error
 }
 
 func newScheduler(sd *shutdown.Coordinator, log *zap.Logger, state *release.State, replica *store.Replica, lc fx.Lifecycle) *Scheduler {
-	s := &Scheduler{sd: sd, log: log.WithOptions(sd.OnFatal()), tasks: map[string]*task{}, dispatcher: dispatcher{wall: time.Now, alarm: never}}
-	if replica != nil {
-		s.fleet = newFleet(s, replica)
-		lc.Append(fx.StartHook(s.fleet.readPauses))
+	s := &Scheduler{sd: sd, engine: wiring.Of(sd).Engine, log: log.WithOptions(sd.OnFatal()), wall: time.Now, tasks: map[string]*task{}}
+	local := &alone{s: s, alarm: never}
+	if s.mode = local; replica != nil {
+		s.mode = newFleet(local, replica, lc)
 	}
 	state.Follow(s.become)
-	sd.AfterStart(s.start)
+	wiring.Of(sd).AfterStart(s.start)
 	return s
 }
+
+func (s *Scheduler) now() instant { return instant(s.wall().UnixNano()) }
 
 // Add registers a task, before or after the start. The name must be unique, and
 // at most 200 bytes. A panic or error in run is logged, and the next slot runs.
@@ -71,8 +91,8 @@ func (s *Scheduler) Add(name string, schedule Schedule, run func(context.Context
 		return fmt.Errorf("task %q: the name is taken", name)
 	}
 	// A removed task that is still running keeps its entry, so that its successor cannot overlap it.
-	t.spec, t.removed, t.paused = spec, false, s.fleet != nil && s.fleet.paused[name]
-	s.arm(t, s.now(), t.atStart)
+	t.spec, t.removed, t.paused = spec, false, s.mode.isPaused(name)
+	s.mode.arm(t, s.now())
 	return nil
 }
 
@@ -81,14 +101,13 @@ func (s *Scheduler) Add(name string, schedule Schedule, run func(context.Context
 // and is not paused.
 func (s *Scheduler) Remove(name string) error {
 	return s.with(name, func(t *task) error {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if t.removed { // by another call, just now
+			return ErrNotFound
+		}
 		t.removed = true
-		if !s.claimed(t) {
-			s.queue.set(t, never)
-		}
-		if s.fleet != nil {
-			s.fleet.remove(t)
-		}
-		if t.run == nil {
+		if s.mode.remove(t); t.run == nil {
 			delete(s.tasks, name)
 		}
 		return nil
@@ -98,75 +117,34 @@ func (s *Scheduler) Remove(name string) error {
 // Pause holds back a task's slots until Resume. A run in progress goes on. With a
 // store, the pause holds for the whole fleet and outlives restarts.
 func (s *Scheduler) Pause(c context.Context, name string) error {
-	return s.control(c, name, (*fleet).pause, func(t *task) error { s.setPaused(t, true); return nil })
+	return s.with(name, func(t *task) error { return s.mode.setPaused(c, t, true) })
 }
 
 // Resume undoes Pause. The slots in between are not made up.
 func (s *Scheduler) Resume(c context.Context, name string) error {
-	return s.control(c, name, (*fleet).resume, func(t *task) error { s.setPaused(t, false); return nil })
-}
-
-// setPaused pauses or resumes a task that takes no claim.
-func (s *Scheduler) setPaused(t *task, paused bool) {
-	if t.paused != paused {
-		t.paused = paused
-		s.arm(t, s.now(), false)
-	}
+	return s.with(name, func(t *task) error { return s.mode.setPaused(c, t, false) })
 }
 
 // Trigger starts a run now, even of a paused task, and does not wait for it.
 // With a store, the run goes to one replica of the active release.
 func (s *Scheduler) Trigger(c context.Context, name string) error {
-	return s.control(c, name, (*fleet).trigger, s.startNow)
-}
-
-// startNow triggers a task that takes no claim.
-func (s *Scheduler) startNow(t *task) error {
-	switch {
-	case t.run != nil:
-		return ErrRunning
-	case !s.mayRun(t):
-		return ErrInactive
-	}
-	now := s.now()
-	e, err := s.begin(context.Background(), t, now, s.queue.due(t), now)
-	if err == nil {
-		e.rare = true
-		go s.execute(&e)
-	}
-	return err
+	return s.with(name, func(t *task) error { return s.mode.trigger(c, t) })
 }
 
 // Observe has o told of every run that begins from now on.
-func (s *Scheduler) Observe(o ctx.Observer) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.observers = append(slices.Clip(s.observers), o)
-}
+func (s *Scheduler) Observe(o ctx.Observer) { s.engine.Observe(o, work.Task, work.Finish) }
 
+// with calls fn, outside the lock, for the task of a name.
 func (s *Scheduler) with(name string, fn func(*task) error) error {
 	s.mu.Lock()
-	defer s.mu.Unlock()
+	t := s.tasks[name]
+	found := t != nil && !t.removed
+	s.mu.Unlock()
 	err := ErrNotFound
-	if t := s.tasks[name]; t != nil && !t.removed {
+	if found {
 		err = fn(t)
 	}
 	if err != nil {
-		return fmt.Errorf("task %q: %w", name, err)
-	}
-	return nil
-}
-
-// control is with(name, local), unless there is a store: then shared is called, outside the lock.
-func (s *Scheduler) control(c context.Context, name string, shared func(*fleet, context.Context, *task, string) error, local func(*task) error) error {
-	if s.fleet == nil {
-		return s.with(name, local)
-	}
-	var found *task
-	if err := s.with(name, func(t *task) error { found = t; return nil }); err != nil {
-		return err
-	}
-	if err := shared(s.fleet, c, found, name); err != nil {
 		return fmt.Errorf("task %q: %w", name, err)
 	}
 	return nil
@@ -178,18 +156,11 @@ func (s *Scheduler) start() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.started = true
-	now, shared := s.now(), 0
+	now := s.now()
 	for _, t := range s.tasks {
-		s.arm(t, now, t.atStart)
-		if !t.everyReplica {
-			shared++
-		}
+		s.mode.arm(t, now)
 	}
-	if s.fleet != nil {
-		s.fleet.open()
-	} else if shared > 0 {
-		s.sd.Log().Info("no store: every replica of the active release runs each task", zap.Int("tasks", shared), zap.Bool("active", s.active))
-	}
+	s.mode.start()
 }
 
 func (s *Scheduler) become(role release.Role) {
@@ -199,23 +170,17 @@ func (s *Scheduler) become(role release.Role) {
 		return
 	}
 	if s.active = !s.active; s.active {
-		s.demoted = make(chan struct{})
-		if s.fleet != nil {
-			store.Signal(s.fleet.promotions)
-		}
+		s.whileActive, s.endActive = context.WithCancelCause(s.engine.Notice)
 	} else {
-		close(s.demoted)
-		if s.fleet != nil {
-			s.fleet.since = s.fleet.replica.Now()
-		}
+		s.endActive(ctx.ErrDemoted)
 	}
+	s.mode.roleChanged()
 	now := s.now()
 	for _, t := range s.tasks {
-		if t.everyReplica {
-			continue
+		if !t.everyReplica {
+			s.mode.arm(t, now)
 		}
-		s.arm(t, now, t.atStart)
-		if !s.active && t.run != nil {
+		if !s.active && t.run != nil && !t.runIsLocal {
 			s.demote(t)
 		}
 	}
@@ -223,15 +188,15 @@ func (s *Scheduler) become(role release.Role) {
 
 // demote cancels t's run, or a Finish one if the process stays standby for a budget.
 func (s *Scheduler) demote(t *task) {
-	if !t.finish {
+	if t.run.Work().Kind != work.Finish {
 		t.run.Cancel(ctx.ErrDemoted)
 		return
 	}
-	c, demotion := t.run.Context(), s.demoted
-	cut := time.AfterFunc(s.sd.Settings().Budget, func() {
+	c, demotion := t.run.Context(), s.whileActive
+	cut := time.AfterFunc(wiring.Of(s.sd).Budget(), func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if s.demoted == demotion && t.run != nil && c.Err() == nil { // a promotion replaces the channel
+		if s.whileActive == demotion && t.run != nil && c.Err() == nil { // a promotion replaces the context
 			s.sd.Incomplete(t.work.String() + " did not finish within a budget of the demotion")
 			t.run.Cancel(ctx.ErrDemoted)
 		}

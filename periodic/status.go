@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/lastcall/lastcall/ctx"
-	"github.com/lastcall/lastcall/shutdown"
 )
 
 // Status is a task as this process sees it. Times are zero for what has not happened.
@@ -53,16 +52,12 @@ func describe(s Schedule) string {
 
 func (s *Scheduler) status(t *task) Status {
 	st := Status{
-		Name: t.work.Name(), Running: t.run != nil, Paused: t.paused, EveryReplica: t.everyReplica,
+		Name: t.work.Name, Running: t.run != nil, Paused: t.paused, EveryReplica: t.everyReplica,
 		Started: t.started.time(), Outcome: outcomes[t.outcome], Took: t.took, LastSuccess: t.succeeded.time(),
 		Runs: int(t.runs), Failures: int(t.failures), Skipped: int(t.skipped),
 	}
-	if _, delayed := t.delay(); (!delayed || !st.Running) && s.sd.Stage() < shutdown.Notice {
-		if s.claimed(t) {
-			st.Next = s.fleet.next(t).time()
-		} else {
-			st.Next = s.queue.due(t).time()
-		}
+	if _, delayed := t.delay(); (!delayed || !st.Running) && !s.engine.Stopping() {
+		st.Next = s.mode.next(t)
 	}
 	if t.trouble != nil {
 		st.LastFailure, st.LastError = t.trouble.failedAt.time(), t.trouble.err

@@ -11,14 +11,15 @@ import (
 
 	"github.com/lastcall/lastcall/ctx"
 	"github.com/lastcall/lastcall/internal/valid"
-	"github.com/lastcall/lastcall/shutdown"
+	"github.com/lastcall/lastcall/internal/work"
 )
 
 // instant is a wall-clock time in Unix nanoseconds: a third the size of a
 // time.Time, of which each task would hold several.
 type instant int64
 
-const never instant = math.MaxInt64
+// never is later than any instant, or any store.Time.
+const never = math.MaxInt64
 
 var endOfTime = time.Unix(0, math.MaxInt64/8*7) // 2225; sums with options stay in range
 
@@ -48,7 +49,7 @@ func (i instant) time() time.Time {
 
 // spec is what a task was registered with. It never changes.
 type spec struct {
-	work     shutdown.Work
+	work     work.Work
 	schedule Schedule
 	fn       func(context.Context) error
 	*options // jitter is the task's own offset
@@ -58,7 +59,8 @@ type spec struct {
 type task struct {
 	spec
 	position
-	run             *shutdown.Run // nil unless it is running
+	run             *work.Run // nil unless it is running
+	runIsLocal      bool      // it was an EveryReplica task when that run began
 	paused, removed bool
 	owed            bool    // a RunAtStart run waits for the one before it
 	outcome         uint8   // of the last run, as an index into outcomes
@@ -89,13 +91,8 @@ func newSpec(name string, s Schedule, fn func(context.Context) error, opts []Opt
 	if len(opts) > 0 {
 		o = new(options)
 	}
-	for _, apply := range opts {
-		if apply == nil {
-			continue
-		}
-		if err := apply(o); err != nil {
-			return spec{}, err
-		}
+	if err := valid.Options(o, opts); err != nil {
+		return spec{}, err
 	}
 	s, err := prepare(s, o.zone)
 	if err != nil {
@@ -104,11 +101,11 @@ func newSpec(name string, s Schedule, fn func(context.Context) error, opts []Opt
 	if o.jitter > 0 {
 		o.jitter = offset(name, o.jitter)
 	}
-	kind := shutdown.Task
+	kind := work.Task
 	if o.finish {
-		kind = shutdown.Finish
+		kind = work.Finish
 	}
-	return spec{*shutdown.NewWork(kind, name), s, fn, o}, nil
+	return spec{work.Work{Kind: kind, Name: name}, s, fn, o}, nil
 }
 
 // offset maps a name into [0, span), the same way in every release.
@@ -120,22 +117,23 @@ func offset(name string, span time.Duration) time.Duration {
 	return time.Duration((x ^ x>>29) % uint64(span))
 }
 
-// after returns the first slot after i, or never.
-func (s *spec) after(i instant) (next instant, err error) {
+// slotAfter returns t's first slot after i, or never.
+func (s *Scheduler) slotAfter(t *task, i instant) (next instant) {
 	from := time.Unix(0, int64(i))
-	if s.zone != nil {
-		from = from.In(s.zone)
+	if t.zone != nil {
+		from = from.In(t.zone)
 	}
-	err = shutdown.Recover(func() error {
-		if next = instantOf(s.schedule.Next(from)); next <= i {
+	err := work.Recover(func() error {
+		if next = instantOf(t.schedule.Next(from)); next <= i {
 			return fmt.Errorf("the slot after %v is not in the future", from)
 		}
 		return nil
 	})
 	if err != nil {
-		return never, err
+		s.sd.Log().With(t.work.Field()).Error("a task's schedule failed, so it will not run again", work.ErrorFields(err)...)
+		return never
 	}
-	return next, nil
+	return next
 }
 
 // delay returns the interval of a Delay schedule, and whether s has one.

@@ -9,6 +9,7 @@ import (
 	"go.uber.org/fx"
 	"go.uber.org/zap"
 
+	"github.com/lastcall/lastcall/internal/work"
 	"github.com/lastcall/lastcall/shutdown"
 )
 
@@ -65,13 +66,13 @@ type watcher struct {
 func (w *watcher) start(c context.Context) error {
 	watching, cancel := context.WithCancel(context.Background())
 	done := make(chan struct{})
-	go func() {
+	go work.Protect(func() error { w.source.Watch(watching, w.report); return nil }, func(err error) {
 		defer close(done)
-		defer w.report("", errors.New("it stopped watching"))
-		if err := shutdown.Recover(func() error { w.source.Watch(watching, w.report); return nil }); err != nil {
+		if err != nil {
 			w.sd.Fail("role source", err)
 		}
-	}()
+		w.report("", errors.New("it stopped watching"))
+	})
 	w.sd.CloseLast("role source", func(c context.Context) error {
 		w.close()
 		cancel()
@@ -118,13 +119,14 @@ func (w *watcher) fail(err error) {
 	if w.failing != nil {
 		return
 	}
-	w.sd.Log().Warn("the role source is failing", zap.Error(err), zap.String("role", string(w.state.Role())))
+	log := w.sd.Log().With(work.ErrorFields(err)...)
+	log.Warn("the role source is failing", zap.String("role", string(w.state.Role())))
 	var this *time.Timer
 	this = time.AfterFunc(lastAnswer, func() {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		if w.failing == this && !w.closed {
-			w.sd.Log().Error("standby: the role source has failed for "+lastAnswer.String(), zap.Error(err))
+			log.Error("standby: the role source has failed for " + lastAnswer.String())
 			w.become(Standby)
 		}
 	})

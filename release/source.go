@@ -7,6 +7,8 @@ import (
 	"os"
 	"strings"
 	"time"
+
+	"github.com/lastcall/lastcall/internal/work"
 )
 
 // A Source tells a process its role. Provide one to fx, and leave LASTCALL_ROLE unset.
@@ -35,7 +37,7 @@ type poller struct {
 func (p poller) Watch(c context.Context, report func(Role, error)) {
 	for {
 		report(p.askOnce(c, report))
-		if !sleep(c, p.interval) {
+		if !work.Sleep(c, p.interval, nil) {
 			return
 		}
 	}
@@ -64,7 +66,7 @@ func fileSource(path string) Source {
 	return Poll(100*time.Millisecond, func(c context.Context) (Role, error) {
 		role, err := readRole(path)
 		// A file that is being rewritten in place is empty for a moment.
-		if err == nil && !role.known() && sleep(c, 50*time.Millisecond) {
+		if err == nil && !role.known() && work.Sleep(c, 50*time.Millisecond, nil) {
 			return readRole(path)
 		}
 		return role, err
@@ -81,14 +83,4 @@ func readRole(path string) (Role, error) {
 	// Dropping NULs and invalid bytes reads a word that was saved as UTF-16.
 	word := strings.ToValidUTF8(strings.ReplaceAll(string(b), "\x00", ""), "")
 	return Role(strings.ToLower(strings.Trim(word, "\ufeff\"' \t\r\n"))), err
-}
-
-// sleep reports whether d passed before c ended.
-func sleep(c context.Context, d time.Duration) bool {
-	select {
-	case <-c.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }

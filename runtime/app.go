@@ -9,8 +9,9 @@ import (
 	"go.uber.org/fx/fxevent"
 	"go.uber.org/zap"
 
-	"github.com/lastcall/lastcall/internal/adminhook"
 	"github.com/lastcall/lastcall/internal/env"
+	"github.com/lastcall/lastcall/internal/wiring"
+	"github.com/lastcall/lastcall/internal/work"
 	"github.com/lastcall/lastcall/periodic"
 	"github.com/lastcall/lastcall/release"
 	"github.com/lastcall/lastcall/shutdown"
@@ -51,6 +52,7 @@ func (a *app) start(c context.Context, opts []fx.Option) error {
 		fx.Provide(a.settings, a.logger, newMux, newServer, newProbes, func(s Settings) release.Settings { return s.Release }),
 		release.Module,
 		periodic.Module,
+		fx.Options(wiring.Linked...),
 		fx.Decorate(
 			func(theirs fxevent.Logger) fxevent.Logger { events.next = theirs; return events },
 			func() fx.Lifecycle { return hooks },
@@ -61,7 +63,7 @@ func (a *app) start(c context.Context, opts []fx.Option) error {
 		fx.Options(opts...),
 	}
 	var built *fx.App
-	if err := shutdown.Recover(func() error { built = fx.New(all...); return built.Err() }); err != nil {
+	if err := work.Recover(func() error { built = fx.New(all...); return built.Err() }); err != nil {
 		return events.explain(err)
 	}
 	if built.StopTimeout() != fx.DefaultTimeout {
@@ -74,13 +76,13 @@ func (a *app) start(c context.Context, opts []fx.Option) error {
 }
 
 func (a *app) configure(s Settings, log *zap.Logger) {
-	a.sd.Configure(s.Shutdown, log)
+	wiring.Of(a.sd).Configure(s.Shutdown, log)
 }
 
 // openAdmin has the admin listener, if there is one, opened by asking for it.
 func openAdmin(struct {
 	fx.In
-	Open adminhook.Open `optional:"true"`
+	Open wiring.AdminOpen `optional:"true"`
 }) {
 }
 
@@ -103,6 +105,6 @@ func (s shutdowner) Shutdown(opts ...fx.ShutdownOption) error {
 			code = int(v.Int()) // fx has no other way to read it
 		}
 	}
-	s.sd.Exit("fx.Shutdowner", code)
+	wiring.Of(s.sd).Exit("fx.Shutdowner", code)
 	return nil
 }

@@ -11,7 +11,9 @@ import (
 
 	"go.uber.org/fx"
 
-	"github.com/lastcall/lastcall/ctx"
+	"github.com/lastcall/lastcall/internal/valid"
+	"github.com/lastcall/lastcall/internal/wiring"
+	"github.com/lastcall/lastcall/internal/work"
 	"github.com/lastcall/lastcall/shutdown"
 )
 
@@ -56,7 +58,7 @@ func (l *lifecycle) owner() string {
 func (l *lifecycle) settle() {
 	for len(l.pending) > 0 && l.pending[0].OnStart == nil {
 		if h := l.pending[0]; h.OnStop != nil {
-			l.sd.OnStop(h.name, h.OnStop)
+			wiring.Of(l.sd).OnStop(h.name, h.OnStop)
 		}
 		l.pending = l.pending[1:]
 	}
@@ -64,7 +66,7 @@ func (l *lifecycle) settle() {
 
 // start runs the OnStart hooks in order, and stops at the first that fails.
 func (l *lifecycle) start(c context.Context, timeout time.Duration) error {
-	c, cancel := context.WithTimeout(ctx.WithLogger(c, l.sd.Log()), timeout)
+	c, cancel := context.WithTimeout(work.Work{Kind: work.Hook}.Context(c, l.sd.Log()), timeout)
 	defer cancel()
 	for {
 		l.mu.Lock()
@@ -97,12 +99,12 @@ func (l *lifecycle) run(c context.Context, h hook, timeout time.Duration) error 
 	watchdog := time.AfterFunc(time.Until(end)+100*time.Millisecond, func() {
 		if errors.Is(c.Err(), context.DeadlineExceeded) {
 			l.sd.Fail("start", fmt.Errorf("OnStart hook of %s: %w", h.name, tooSlow))
-			l.sd.Hurry("start failed", l.sd.Settings().CloseGrace)
+			wiring.Of(l.sd).Hurry("start failed", valid.Longest) // with all of the close grace
 		}
 	})
 	defer watchdog.Stop()
 
-	err := shutdown.Recover(func() error { return h.OnStart(c) })
+	err := work.Recover(func() error { return h.OnStart(c) })
 	if err != nil && errors.Is(c.Err(), context.DeadlineExceeded) {
 		return fmt.Errorf("%w: %w", tooSlow, err)
 	}

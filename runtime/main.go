@@ -24,6 +24,7 @@ import (
 
 	"go.uber.org/fx"
 
+	"github.com/lastcall/lastcall/internal/wiring"
 	"github.com/lastcall/lastcall/shutdown"
 )
 
@@ -75,7 +76,7 @@ func Run(h Host, opts ...fx.Option) shutdown.Report {
 				a.sd.Stop("SIGINT")
 			case time.Since(interrupted) >= time.Second: // sooner, it is one Ctrl-C passed on by a parent
 				a.sd.Log().Warn("second SIGINT: giving up waiting")
-				a.sd.Hurry("SIGINT", time.Second)
+				wiring.Of(a.sd).Hurry("SIGINT", time.Second)
 			}
 		}
 	}

@@ -15,6 +15,9 @@ import (
 
 	"github.com/lastcall/lastcall/ctx"
 	"github.com/lastcall/lastcall/internal/respond"
+	"github.com/lastcall/lastcall/internal/scope"
+	"github.com/lastcall/lastcall/internal/wiring"
+	"github.com/lastcall/lastcall/internal/work"
 	"github.com/lastcall/lastcall/shutdown"
 )
 
@@ -66,11 +69,11 @@ var (
 )
 
 func (m *Mux) add(pattern string, deadline time.Duration, h http.Handler) error {
-	kind := shutdown.Request
+	kind := work.Request
 	if deadline == ctx.Stream {
-		kind = shutdown.Stream
+		kind = work.Stream
 	}
-	r := &route{mux: m, work: shutdown.NewWork(kind, pattern), deadline: deadline, handler: h}
+	r := &route{mux: m, work: work.Work{Kind: kind, Name: pattern}, deadline: deadline, handler: h}
 
 	err := respond.CheckDeadline(deadline)
 	if f, isFunc := h.(http.HandlerFunc); h == nil || isFunc && f == nil {
@@ -80,16 +83,16 @@ func (m *Mux) add(pattern string, deadline time.Duration, h http.Handler) error 
 		err = errors.New("the runtime answers this probe; add to it with runtime.ReadyCheck")
 	}
 	if err == nil {
-		err = shutdown.Recover(func() error { m.mux.Handle(pattern, r); return nil })
+		err = work.Recover(func() error { m.mux.Handle(pattern, r); return nil })
 	}
-	if p, ok := errors.AsType[*shutdown.Panic](err); ok {
+	if p, ok := errors.AsType[*work.Panic](err); ok {
 		err = errors.New(registeredAt.ReplaceAllString(p.Err.Error(), ""))
 	}
 	if err != nil {
 		return fmt.Errorf("route %q: %w", pattern, err)
 	}
 
-	if budget := m.sd.Settings().Budget; deadline > budget {
+	if budget := wiring.Of(m.sd).Budget(); deadline > budget {
 		m.sd.Log().Warn("a route's deadline is longer than the budget, so a shutdown may cut it short",
 			zap.String("route", pattern), zap.Stringer("deadline", deadline), zap.Stringer("budget", budget))
 	}
@@ -113,25 +116,26 @@ func (m *Mux) Routes() []RouteStatus {
 	defer m.mu.Unlock()
 	list := make([]RouteStatus, len(m.routes))
 	for i, r := range m.routes {
-		list[i] = RouteStatus{r.work.Name(), r.deadline, r.inFlight.Load(), r.expired.Load()}
+		list[i] = RouteStatus{r.work.Name, r.deadline, r.inFlight.Load(), r.expired.Load()}
 	}
 	return list
 }
 
 type route struct {
 	mux               *Mux
-	work              *shutdown.Work
+	work              work.Work
 	deadline          time.Duration
 	handler           http.Handler
 	inFlight, expired atomic.Int64
 }
 
-// A cancelled stream has this long to write its last words.
-const partingGrace = 5 * time.Second
+// A cancelled stream has this long to write its last events.
+const streamGrace = 5 * time.Second
 
 func (rt *route) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
 	sd, w := rt.mux.sd, respond.Wrap(rw, r)
-	run, err := sd.Admit(ctx.WithRequest(r, rt.mux.log, rt.work.Name()), rt.work)
+	request := scope.NewRequest(r, rt.mux.log, rt.work.Name)
+	run, err := wiring.Of(sd).Engine.Admit(request, rt.work)
 	if err != nil {
 		w.Refuse(http.StatusServiceUnavailable)
 		return
@@ -141,24 +145,25 @@ func (rt *route) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
 	defer rt.inFlight.Add(-1)
 
 	if rt.deadline == ctx.Stream {
-		defer w.Stream(run.Context(), r, min(partingGrace, sd.Settings().Budget/2))()
+		defer w.Stream(run.Context(), r, min(streamGrace, wiring.Of(sd).Budget()/2))()
 	}
-	err = run.Do(func(c context.Context) error {
+	run.Execute(work.Plan{}, func(c context.Context) error {
 		if w.Serve(c, rt.deadline, rt.handler, r) {
 			rt.expired.Add(1)
 		}
 		return nil
+	}, func(result work.Result) {
+		if result.Err != nil {
+			answerPanic(w, result.Err, sd.Log().With(request.Fields()...))
+		}
 	})
-	if err != nil {
-		answerPanic(w, err, sd.Log().With(zap.String("route", rt.work.Name()), zap.String("request_id", ctx.RequestID(run.Context()))))
-	}
 }
 
 // answerPanic answers 500. If the answer has begun it breaks the connection, so
 // that the client cannot take a part for the whole.
 func answerPanic(w *respond.Writer, err error, log *zap.Logger) {
 	if !errors.Is(err, http.ErrAbortHandler) {
-		log.Error("handler panicked", shutdown.ErrorFields(err)...)
+		log.Error("handler panicked", work.ErrorFields(err)...)
 		if !w.Answered() {
 			w.Refuse(http.StatusInternalServerError)
 			return

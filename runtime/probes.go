@@ -10,9 +10,10 @@ import (
 	"time"
 
 	"go.uber.org/fx"
-	"go.uber.org/zap"
 
 	"github.com/lastcall/lastcall/ctx"
+	"github.com/lastcall/lastcall/internal/wiring"
+	"github.com/lastcall/lastcall/internal/work"
 	"github.com/lastcall/lastcall/shutdown"
 )
 
@@ -50,23 +51,19 @@ func (p *Probes) Check(name string, check func(context.Context) error) error {
 		return fmt.Errorf("ready check %q: the name is empty or taken", name)
 	}
 	p.failing[name] = true
-	logged := ctx.WithLogger(context.Background(), p.sd.Log().With(zap.String("check", name)))
-	return p.sd.Go(logged, shutdown.NewWork(shutdown.Check, name), func(c context.Context) error {
-		for first := true; ; first = false {
-			p.run(c, name, check, first)
-			select {
-			case <-c.Done():
-				return nil
-			case <-time.After(checkInterval):
-			}
+	w := work.Work{Kind: work.Check, Name: name}
+	return wiring.Of(p.sd).Engine.Go(w.Context(context.Background(), p.sd.Log().With(w.Field())), w, func(run *work.Run) {
+		for first := true; first || work.Sleep(run.Context(), checkInterval, nil); first = false {
+			p.checkOnce(run, check, first)
 		}
 	})
 }
 
-func (p *Probes) run(c context.Context, name string, check func(context.Context) error, first bool) {
-	var verdict sync.Once // the answer or the timeout, whichever is first
+func (p *Probes) checkOnce(run *work.Run, check func(context.Context) error, first bool) {
+	c, name := run.Context(), run.Work().Name
+	var once sync.Once // the answer or the timeout, whichever is first
 	record := func(err error) {
-		verdict.Do(func() {
+		once.Do(func() {
 			p.mu.Lock()
 			failed := p.failing[name] && !first
 			p.failing[name] = err != nil
@@ -74,16 +71,15 @@ func (p *Probes) run(c context.Context, name string, check func(context.Context)
 			switch {
 			case c.Err() != nil:
 			case err != nil && !failed:
-				ctx.Logger(c).Warn("ready check fails", shutdown.ErrorFields(err)...)
+				ctx.Logger(c).Warn("ready check fails", work.ErrorFields(err)...)
 			case err == nil && failed:
 				ctx.Logger(c).Info("ready check passes")
 			}
 		})
 	}
-	limited, cancel := context.WithTimeout(c, checkTimeout)
-	defer cancel()
-	defer context.AfterFunc(limited, func() { record(fmt.Errorf("no answer within %v", checkTimeout)) })()
-	record(shutdown.Recover(func() error { return check(limited) }))
+	// The check may ignore its context.
+	defer time.AfterFunc(checkTimeout, func() { record(fmt.Errorf("no answer within %v", checkTimeout)) }).Stop()
+	record(run.Await(work.Plan{Timeout: checkTimeout}, check).Err)
 }
 
 // ServeHTTP answers a path that ends in /live as that probe, and any other as /ready.

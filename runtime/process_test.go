@@ -22,6 +22,7 @@ import (
 	"github.com/lastcall/lastcall/periodic"
 	"github.com/lastcall/lastcall/runtime"
 	"github.com/lastcall/lastcall/runtime/runtimetest"
+	"github.com/lastcall/lastcall/runtime/worker"
 	"github.com/lastcall/lastcall/shutdown"
 )
 
@@ -70,15 +71,13 @@ var variants = map[string]fx.Option{
 	"failed hook": fx.Options(task(func(context.Context) error { return nil }), onStop(func(context.Context) error { return errBoom })),
 	"incomplete":  fx.Invoke(func(sd *shutdown.Coordinator) { sd.Incomplete("lost"); sd.Log().Info("running") }),
 	"constructor": fx.Options(fx.Provide(failingClient), fx.Invoke(func(*client) {})),
-	"worker": fx.Invoke(func(sd *shutdown.Coordinator) error {
-		return sd.Go(context.Background(), shutdown.NewWork(shutdown.Worker, "w"), func(context.Context) error { return errBoom })
-	}),
-	"asked":      fx.Invoke(func(s fx.Shutdowner) error { return s.Shutdown(fx.ExitCode(42)) }),
-	"fatal":      fx.Invoke(func(log *zap.Logger) { log.Fatal("disk on fire") }),
-	"crash":      fx.Invoke(func() { go func() { panic("boom") }() }),
-	"slow start": fx.Invoke(func(sd *shutdown.Coordinator) { sd.Log().Info("running"); <-sd.Stopping() }),
-	"flood": fx.Invoke(func(sd *shutdown.Coordinator, log *zap.Logger) error {
-		return sd.Go(context.Background(), shutdown.NewWork(shutdown.Worker, "flood"), func(c context.Context) error {
+	"worker":      worker.Func("w", func(context.Context) error { return errBoom }),
+	"asked":       fx.Invoke(func(s fx.Shutdowner) error { return s.Shutdown(fx.ExitCode(42)) }),
+	"fatal":       fx.Invoke(func(log *zap.Logger) { log.Fatal("disk on fire") }),
+	"crash":       fx.Invoke(func() { go func() { panic("boom") }() }),
+	"slow start":  fx.Invoke(func(sd *shutdown.Coordinator) { sd.Log().Info("running"); <-sd.Stopping() }),
+	"flood": fx.Invoke(func(r worker.Runner, log *zap.Logger) error {
+		return r.Go("flood", func(c context.Context) error {
 			_, _ = os.Stderr.WriteString("running\n")
 			for log.Info(strings.Repeat("x", 1<<20)); c.Err() == nil; time.Sleep(time.Millisecond) {
 				log.Info("more")

@@ -10,6 +10,8 @@ import (
 
 	"github.com/lastcall/lastcall/internal/drain"
 	"github.com/lastcall/lastcall/internal/respond"
+	"github.com/lastcall/lastcall/internal/wiring"
+	"github.com/lastcall/lastcall/internal/work"
 	"github.com/lastcall/lastcall/shutdown"
 )
 
@@ -41,7 +43,7 @@ func AddServer(sd *shutdown.Coordinator, name string, srv *http.Server) error {
 
 func addServer(sd *shutdown.Coordinator, name string, srv *http.Server, socket net.Listener, outermost func(http.Handler) http.Handler) error {
 	// Half the budget at most, so that idle connections cannot use it up.
-	d := drain.New(srv, min(time.Second, sd.Settings().Budget/2))
+	d := drain.New(srv, min(time.Second, wiring.Of(sd).Budget()/2))
 	serve := func(l net.Listener) error {
 		log := sd.Log().With(zap.String("listener", name))
 		if srv.ErrorLog == nil {
@@ -50,7 +52,7 @@ func addServer(sd *shutdown.Coordinator, name string, srv *http.Server, socket n
 		_, direct := srv.Handler.(*Mux)
 		h := outermost(cmp.Or[http.Handler](srv.Handler, http.DefaultServeMux))
 		return d.Serve(l, func(w *respond.Writer, r *http.Request) {
-			err := shutdown.Recover(func() error {
+			err := work.Recover(func() error {
 				if direct {
 					h.ServeHTTP(w, r)
 				} else {

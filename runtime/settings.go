@@ -2,7 +2,9 @@ package runtime
 
 import (
 	"errors"
+	"fmt"
 	"strings"
+	"time"
 
 	"go.uber.org/fx"
 	"go.uber.org/zap/zapcore"
@@ -45,10 +47,22 @@ func LoadSettings(getenv func(string) string, defaults func(*Settings)) (Setting
 		mode,
 		env.Read(getenv, "LASTCALL_ADDR", &s.Addr, env.Addr),
 		env.Read(getenv, "LASTCALL_LOG_LEVEL", &s.LogLevel, parseLevel),
-		s.Shutdown.Load(getenv),
+		readTiming(getenv, "LASTCALL_DRAIN", &s.Shutdown.Drain, 0),
+		readTiming(getenv, "LASTCALL_BUDGET", &s.Shutdown.Budget, time.Millisecond),
+		readTiming(getenv, "LASTCALL_CLOSE_GRACE", &s.Shutdown.CloseGrace, time.Millisecond),
+		env.Read(getenv, "LASTCALL_SHUTDOWN", &s.Shutdown.Immediate, env.Either("graceful", "immediate")),
 		s.Release.Load(getenv),
 	)
 	return s, err
+}
+
+// readTiming also checks a value that was set in code. Its limit keeps sums of timings far from overflow.
+func readTiming(getenv env.Source, name string, d *time.Duration, least time.Duration) error {
+	err := env.Read(getenv, name, d, env.Duration)
+	if err == nil && (*d < least || *d > 30*24*time.Hour) {
+		err = &env.Error{Name: name, Value: d.String(), Err: fmt.Errorf("want at least %v and at most 30 days", least)}
+	}
+	return err
 }
 
 func parseLevel(s string) (zapcore.Level, error) {

@@ -9,12 +9,13 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/lastcall/lastcall/ctx"
+	"github.com/lastcall/lastcall/internal/work"
 )
 
 var errOverran = errors.New("did not finish in time")
 
 type closer struct {
-	work *Work
+	work work.Work
 	fn   func(context.Context) error
 }
 
@@ -24,15 +25,7 @@ type closer struct {
 func (sd *Coordinator) CloseLast(name string, fn func(context.Context) error) {
 	sd.mu.Lock()
 	defer sd.mu.Unlock()
-	sd.closers = append(sd.closers, closer{NewWork(closing, name), fn})
-}
-
-// OnStop is like CloseLast, but comes before it. The runtime passes each
-// fx.Lifecycle hook here once it has started.
-func (sd *Coordinator) OnStop(name string, fn func(context.Context) error) {
-	sd.mu.Lock()
-	defer sd.mu.Unlock()
-	sd.hooks = append(sd.hooks, closer{NewWork(stopping, name), fn})
+	sd.closers = append(sd.closers, closer{work.Work{Kind: work.Closer, Name: name}, fn})
 }
 
 // closeAll takes one closer at a time, so that one registered meanwhile runs too.
@@ -59,44 +52,54 @@ func (sd *Coordinator) close(cl closer, last bool) {
 	now := time.Now()
 	end := func(t timeline) time.Time { return t.hookEnd(now, last) }
 	if !end(sd.plan()).After(now) {
-		sd.note(Unfinished{Component: cl.work.String(), Reason: "did not run: no time was left"})
+		sd.record(Unfinished{Component: cl.work.String(), Reason: "did not run: no time was left"})
 		return
 	}
-	logged := ctx.WithLogger(context.Background(), sd.Log().With(zap.Stringer("component", cl.work)))
+	logged := cl.work.Context(context.Background(), sd.Log().With(zap.Stringer("component", cl.work)))
 	c, cancel := context.WithDeadline(logged, end(sd.plan()))
 	defer cancel()
-	run, _ := sd.Admit(c, cl.work) // never refused
+	run, _ := sd.engine.Admit(c, cl.work) // never refused
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		run.doOrReport(func(c context.Context) error {
-			err := cl.fn(c)
-			if c.Err() != nil {
-				return errOverran
-			}
-			return err
-		}, func() {})
+		sd.mustSucceed(run, failsIfLate(cl.fn), func() {})
 	}()
-	sd.await(done, end)
-	sd.name(errOverran.Error(), never, everything)
+	// One that returns as its context ends has a moment to give its error.
+	sd.await(done, func(t timeline) time.Time { return end(t).Add(min(t.margin(), end(t).Sub(now)) / 8) })
+	sd.recordOverdue(errOverran.Error(), work.Never, everything)
 }
 
-// doOrReport is the whole run of work whose failure makes the shutdown incomplete.
-func (r *Run) doOrReport(fn func(context.Context) error, failed func()) {
-	defer r.Done()
-	err := errExited
-	defer func() {
-		if err == nil {
+// failsIfLate makes it an error for fn to return after its context has ended.
+func failsIfLate(fn func(context.Context) error) func(context.Context) error {
+	return func(c context.Context) error {
+		err := fn(c)
+		if c.Err() != nil && (err == nil || err == c.Err()) { //nolint:errorlint // one that wraps it says more
+			return errOverran
+		}
+		return err
+	}
+}
+
+// mustSucceed is the whole run of work whose failure makes the shutdown incomplete.
+func (sd *Coordinator) mustSucceed(run *work.Run, fn func(context.Context) error, failed func()) {
+	defer run.Done()
+	run.Execute(work.Plan{}, fn, func(r work.Result) {
+		if r.Err == nil {
 			return
 		}
 		failed()
-		r.sd.mu.Lock()
-		if !r.named {
-			r.named = true
-			r.sd.record(Unfinished{Component: r.work().String(), Reason: fmt.Sprint(err)})
+		cause, onlyLate := work.Text(r.Err), errors.Is(r.Err, errOverran)
+		if r.Outcome == ctx.TimedOut && !onlyLate {
+			r.Err = fmt.Errorf("%w: %w", errOverran, r.Err)
 		}
-		r.sd.mu.Unlock()
-		r.sd.Log().With(zap.Stringer("component", r.work())).Error("could not stop", ErrorFields(err)...)
-	}()
-	err = r.Do(fn)
+		u := Unfinished{Component: run.Work().String(), Reason: work.Text(r.Err)}
+		sd.mu.Lock()
+		if run.Report() {
+			sd.unfinished.add(u)
+		} else if !onlyLate { // it was recorded as overdue, before it had an error
+			sd.unfinished.amend(u.Component, cause)
+		}
+		sd.mu.Unlock()
+		sd.Log().With(zap.String("component", u.Component)).Error("could not stop", ErrorFields(r.Err)...)
+	})
 }

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/lastcall/lastcall/internal/work"
 )
 
 const exitTimeout = time.Second
@@ -32,20 +34,17 @@ func (sd *Coordinator) exit() {
 	sd.mu.Lock()
 	sd.exiting = true
 	sd.mu.Unlock()
-	if len(sd.atExit) == 0 {
-		return
-	}
-	end := earlier(time.Now().Add(exitTimeout), sd.plan().sealed())
+	end := earlier(time.Now().Add(exitTimeout), sd.plan().reportBy())
 	c, cancel := context.WithDeadline(context.Background(), end)
 	defer cancel()
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		for _, fn := range slices.Backward(sd.atExit) {
-			if err := Recover(func() error { fn(c); return nil }); err != nil {
+	for _, fn := range slices.Backward(sd.atExit) {
+		done := make(chan struct{})
+		go work.Protect(func() error { fn(c); return nil }, func(err error) {
+			defer close(done)
+			if err != nil {
 				sd.Log().With(zap.String("component", "AtExit")).Error("could not stop", ErrorFields(err)...)
 			}
-		}
-	}()
-	sd.await(done, func(t timeline) time.Time { return earlier(end.Add(exitTimeout), t.sealed().Add(t.margin()/4)) })
+		})
+		sd.await(done, func(t timeline) time.Time { return earlier(end.Add(exitTimeout), t.reportBy().Add(t.margin()/4)) })
+	}
 }

@@ -8,6 +8,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/lastcall/lastcall/internal/wiring"
+	"github.com/lastcall/lastcall/internal/work"
 	"github.com/lastcall/lastcall/shutdown"
 )
 
@@ -23,7 +25,7 @@ func TestAtExitFollowsAStuckCloser(t *testing.T) {
 		s.CloseLast("pool", s.hang)
 		want(t, s.stop(), 1, "closer pool")
 		s.AtExit(note("late"))
-		if want := []string{"second 25.9s true", "first 25.9s true", "late 25.9s true"}; !slices.Equal(calls, want) {
+		if want := []string{"second 25.9125s true", "first 25.9125s true", "late 25.9125s true"}; !slices.Equal(calls, want) {
 			t.Errorf("calls %q, want %q", calls, want)
 		}
 	})
@@ -44,8 +46,8 @@ func TestAtExitCannotSpoilTheExit(t *testing.T) {
 func TestProgressNamesWhatEachStageAwaits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := start(t, shutdown.DefaultSettings())
-		s.spawn(t, shutdown.Request, "GET /slow", sleep(5*sec))
-		s.spawn(t, shutdown.Task, "stuck", s.hang)
+		s.spawn(t, work.Request, "GET /slow", sleep(5*sec))
+		s.spawn(t, work.Task, "stuck", s.hang)
 		s.CloseLast("pool", s.hang)
 		synctest.Wait()
 		s.Stop("SIGTERM")
@@ -56,7 +58,7 @@ func TestProgressNamesWhatEachStageAwaits(t *testing.T) {
 			25 * sec: "SIGTERM close [closer pool] 1",
 		} {
 			time.AfterFunc(at, func() {
-				p := s.Progress()
+				p := wiring.Of(s).Progress()
 				var awaited []string
 				for _, a := range p.Awaited {
 					awaited = append(awaited, a.Component)

@@ -4,32 +4,56 @@ import (
 	"fmt"
 	"path"
 	"runtime"
+	"slices"
+	"sync"
 	"time"
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
+
+	"github.com/lastcall/lastcall/internal/valid"
+	"github.com/lastcall/lastcall/internal/wiring"
+	"github.com/lastcall/lastcall/internal/work"
 )
 
-// listed bounds the report. What comes after is counted in one last entry.
-const listed = 1000
+// longestLedger bounds a list in the report. What comes after is counted in one last entry.
+const longestLedger = 1000
 
-// ledger collects what the report will say. It is guarded by sd.mu.
+// ledger is a list in the report, with one entry for each component and reason.
 type ledger struct {
-	cause      string
-	asked      int
-	failure    *failure
-	entered    [Close + 1]time.Time
-	unfinished []Unfinished
-	index      map[[2]string]int // by component and reason
+	list  []Unfinished
+	index map[[2]string]int
 }
 
-type failure struct {
-	component string
-	err       error
+// add counts u, and returns its entry, which is valid until the next call.
+func (l *ledger) add(u Unfinished) *Unfinished {
+	u.Reason = valid.Text(u.Reason)
+	i, known := l.index[[2]string{u.Component, u.Reason}]
+	if !known && len(l.list) >= longestLedger {
+		u = Unfinished{Component: "others", Reason: "too many to list"}
+		i, known = longestLedger, len(l.list) > longestLedger
+	}
+	if !known {
+		if l.index == nil {
+			l.index = map[[2]string]int{}
+		}
+		i = len(l.list)
+		l.index[[2]string{u.Component, u.Reason}] = i
+		l.list = append(l.list, u)
+	}
+	l.list[i].Count++
+	return &l.list[i]
 }
 
-func (f *failure) Error() string { return f.component + " failed: " + f.err.Error() }
-func (f *failure) Unwrap() error { return f.err }
+// amend adds to the reason of a component's last entry.
+func (l *ledger) amend(component, more string) {
+	for i, u := range slices.Backward(l.list) {
+		if u.Component == component {
+			l.list[i].Reason += ": " + more
+			return
+		}
+	}
+}
 
 // Incomplete records that work was lost or left undone, so that the process will
 // exit 1 and the report will give the reason and the caller. It is permanent,
@@ -43,87 +67,52 @@ func (sd *Coordinator) Incomplete(reason string) {
 		Reason:    reason,
 		Where:     fmt.Sprintf("%s:%d", path.Base(caller.File), caller.Line),
 	}
-	if sd.note(u) {
-		sd.Log().Error("work left incomplete", zap.String("component", u.Component), zap.String("reason", reason))
+	if u = sd.record(u); u.Count == 1 {
+		sd.Log().Error("work left incomplete", zap.String("component", u.Component), zap.String("reason", u.Reason))
 	}
 }
 
-// OnFatal is the option that makes a logger's Fatal leave a report. The service
-// still exits 1 at once, without waiting for any work or running any hook.
+// OnFatal is the option that makes a logger's Fatal leave a report. Fatal still
+// never returns and runs no deferred call, and the service exits 1 at once,
+// without waiting for any work or running any hook.
 func (sd *Coordinator) OnFatal() zap.Option { return zap.WithFatalHook(fatal{sd}) }
 
 type fatal struct{ sd *Coordinator }
 
 func (f fatal) OnWrite(e *zapcore.CheckedEntry, _ []zap.Field) {
-	f.sd.note(Unfinished{Component: "Fatal", Reason: e.Message})
-	f.sd.Hurry("Fatal", 0)
+	f.sd.record(Unfinished{Component: "Fatal", Reason: e.Message})
+	wiring.Of(f.sd).Hurry("Fatal", 0)
+	<-wiring.Of(f.sd).AfterFatal
 	runtime.Goexit()
 }
 
-func (sd *Coordinator) note(u Unfinished) (first bool) {
+func (sd *Coordinator) record(u Unfinished) Unfinished {
 	sd.mu.Lock()
 	defer sd.mu.Unlock()
-	i := sd.record(u)
-	return sd.unfinished[i].Count == 1
+	return *sd.unfinished.add(u)
 }
 
-// record counts u, and returns its place in the list.
-func (l *ledger) record(u Unfinished) int {
-	i, known := l.index[[2]string{u.Component, u.Reason}]
-	if !known && len(l.unfinished) >= listed {
-		u = Unfinished{Component: "others", Reason: "too many to list"}
-		i, known = listed, len(l.unfinished) > listed
-	}
-	if !known {
-		if l.index == nil {
-			l.index = map[[2]string]int{}
-		}
-		i = len(l.unfinished)
-		l.index[[2]string{u.Component, u.Reason}] = i
-		l.unfinished = append(l.unfinished, u)
-	}
-	l.unfinished[i].Count++
-	return i
-}
-
-// name records, once each, the runs in flight whose kind is at fault, and passes
-// a moment in the same step. It returns the background work among them.
-func (sd *Coordinator) name(reason string, m moment, atFault func(Kind) bool) (background []string) {
-	guilty := func(r *Run) bool { return !r.named && atFault(r.kind) }
-
-	// Stacks are taken first, since cancelling a run moves it.
-	var stacks stacks
+// recordOverdue records, once each, the runs in flight whose kind matches, and
+// passes a point in the same step. It returns the background work among them.
+func (sd *Coordinator) recordOverdue(reason string, p work.Point, match func(work.Kind) bool) (background []string) {
 	sd.mu.Lock()
-	for r := range sd.all() {
-		if guilty(r) {
-			t := sd.timeline
-			sd.mu.Unlock()
-			stacks = takeStacks(min(t.grace/8, time.Until(t.hard)/2))
-			sd.mu.Lock()
-			break
-		}
-	}
 	defer sd.mu.Unlock()
-
-	for r := range sd.all() {
-		if !guilty(r) {
-			continue
-		}
-		r.named = true
-		u := Unfinished{Component: r.work().String(), Reason: reason}
-		if r.kind == Job && r.state.CompareAndSwap(waiting, dropped) {
+	stacks := sync.OnceValue(func() work.Stacks { // before the point is passed, since cancelling a run moves it
+		return work.TakeStacks(min(sd.timeline.grace/8, time.Until(sd.timeline.hard)/2))
+	})
+	sd.engine.Overdue(p, match, func(r *work.Run, dropped bool) {
+		u := Unfinished{Component: r.Work().String(), Reason: reason}
+		if dropped {
 			u.Reason = "did not run"
 		}
-		i := sd.record(u)
-		entry := &sd.unfinished[i]
-		if entry.Count > 1 {
-			continue
+		if entry := sd.unfinished.add(u); entry.Count == 1 {
+			entry.Where = stacks().Where(r)
+			if kind := r.Work().Kind; !kind.Serving() && kind != work.Start {
+				background = append(background, u.Component)
+			}
 		}
-		entry.Where = stacks.of(r)
-		if !r.work().rule().listener && r.kind != starting {
-			background = append(background, u.Component)
-		}
-	}
-	sd.pass(m)
+	})
 	return background
 }
+
+func everything(work.Kind) bool { return true }

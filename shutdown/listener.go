@@ -1,13 +1,17 @@
 package shutdown
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
 	"sync"
+	"sync/atomic"
 
 	"go.uber.org/zap"
+
+	"github.com/lastcall/lastcall/internal/work"
 )
 
 // Listener is a server that takes part in the listeners stage.
@@ -29,10 +33,10 @@ type Listener struct {
 
 type listener struct {
 	Listener
-	work    *Work
+	work    work.Work
 	served  chan struct{} // closed when Serve has returned
-	run     *Run          // of Stop
-	severed sync.Once
+	stopped atomic.Bool   // Stop has returned
+	closing sync.Once
 }
 
 // AddListener adds a server. Its socket opens after the OnStart hooks, and it
@@ -46,7 +50,7 @@ func (sd *Coordinator) AddListener(name string, l Listener) error {
 	case sd.opening:
 		return fmt.Errorf("listener %s: the service has started; add it from a constructor or an OnStart hook", name)
 	}
-	sd.listeners = append(sd.listeners, &listener{Listener: l, work: NewWork(listening, name), served: make(chan struct{})})
+	sd.listeners = append(sd.listeners, &listener{Listener: l, work: work.Work{Kind: work.Listener, Name: name}, served: make(chan struct{})})
 	return nil
 }
 
@@ -62,19 +66,19 @@ func (sd *Coordinator) open(c context.Context) (err error) {
 				return fmt.Errorf("%v: %w", l.work, err)
 			}
 		}
-		sd.Log().Info("listening", zap.String("listener", l.work.name), zap.Stringer("addr", l.Socket.Addr()))
+		sd.Log().Info("listening", l.work.Field(), zap.Stringer("addr", l.Socket.Addr()))
 	}
 	for _, fn := range sd.afterStart {
 		fn()
 	}
 
 	sd.mu.Lock()
-	if sd.passed.has(noticed) {
+	if sd.engine.Stopping() {
 		sd.mu.Unlock()
 		return nil
 	}
 	sd.serves = sd.listeners
-	close(sd.started)
+	close(sd.engine.Started)
 	for _, l := range sd.serves {
 		go sd.serve(l)
 	}
@@ -97,45 +101,45 @@ func (sd *Coordinator) closeUnserved() {
 }
 
 func (sd *Coordinator) serve(l *listener) {
-	defer close(l.served)
-	err := Recover(func() error { return l.Serve(l.Socket) })
-	if _, panicked := errors.AsType[*Panic](err); panicked || sd.Stage() < Listeners {
-		if err == nil {
-			err = errors.New("it stopped serving")
+	work.Protect(func() error { return l.Serve(l.Socket) }, func(err error) {
+		defer close(l.served)
+		if work.IsPanic(err) || sd.Stage() < Listeners {
+			sd.Fail(l.work.String(), cmp.Or(err, errors.New("it stopped serving")))
 		}
-		sd.Fail(l.work.String(), err)
-	}
+	})
 }
 
 func (sd *Coordinator) stopListeners() {
 	for _, l := range sd.serves {
-		l.run, _ = sd.Admit(context.Background(), l.work) // never refused
-		go l.run.doOrReport(func(c context.Context) error {
-			err := l.Stop(c)
-			_ = l.Socket.Close()
-			<-l.served
-			if err == nil && c.Err() != nil && !l.Exact {
-				return errOverran
-			}
-			return err
-		}, l.sever)
+		stop := l.stop
+		if !l.Exact {
+			stop = failsIfLate(stop)
+		}
+		run, _ := sd.engine.Admit(context.Background(), l.work) // never refused
+		go sd.mustSucceed(run, stop, l.cutConnections)
 	}
-	sd.reach(listenersClosed)
+	sd.engine.Pass(work.ListenersClosed)
 }
 
-// severListeners cuts the connections of the listeners that have not stopped.
-func (sd *Coordinator) severListeners() {
-	sd.mu.Lock()
-	defer sd.mu.Unlock()
+func (l *listener) stop(c context.Context) error {
+	err := l.Stop(c)
+	_ = l.Socket.Close()
+	<-l.served
+	l.stopped.Store(true)
+	return err
+}
+
+// cutListeners cuts the connections of the listeners that have not stopped.
+func (sd *Coordinator) cutListeners() {
 	for _, l := range sd.serves {
-		if l.run.next != nil {
-			l.sever()
+		if !l.stopped.Load() {
+			l.cutConnections()
 		}
 	}
 }
 
-func (l *listener) sever() {
+func (l *listener) cutConnections() {
 	if l.Close != nil {
-		l.severed.Do(func() { go l.Close() })
+		l.closing.Do(func() { go l.Close() })
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/lastcall/lastcall/internal/work"
 	"github.com/lastcall/lastcall/shutdown"
 )
 
@@ -36,22 +37,22 @@ func TestWhateverStartsIsAwaitedOrNamed(t *testing.T) {
 
 			var all sync.WaitGroup
 			for i := range 30 {
-				kind := shutdown.Kind(random.IntN(int(shutdown.Job) + 1))
-				work, after, takes, polite := shutdown.NewWork(kind, fmt.Sprint(i)), ticks(8), ticks(2+int(seed%3)*4), random.IntN(2) == 0
+				kind := work.Kind(random.IntN(int(work.Job) + 1))
+				w, after, takes, polite := work.Work{Kind: kind, Name: fmt.Sprint(i)}, ticks(8), ticks(2+int(seed%3)*4), random.IntN(2) == 0
 				all.Go(func() {
 					time.Sleep(after)
 					late, tooLate := stopped.Load(), closing.Load()
-					run, err := s.Admit(context.Background(), work)
+					run, err := s.engine().Admit(context.Background(), w)
 					if err != nil {
 						return
 					}
 					defer run.Done()
-					if tooLate || late && slices.Contains([]shutdown.Kind{shutdown.Task, shutdown.Finish, shutdown.Action, shutdown.Fetch}, kind) {
-						t.Errorf("seed %d: %v passed a closed gate", seed, work)
+					if tooLate || late && slices.Contains([]work.Kind{work.Task, work.Finish, work.Action, work.Fetch}, kind) {
+						t.Errorf("seed %d: %v passed a closed gate", seed, w)
 					}
-					_ = run.Do(func(c context.Context) error {
-						running.Store(work.String(), true)
-						defer running.Delete(work.String())
+					run.Await(work.Plan{}, func(c context.Context) error {
+						running.Store(w.String(), true)
+						defer running.Delete(w.String())
 						if !polite {
 							c = context.Background()
 						}

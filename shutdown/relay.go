@@ -1,7 +1,6 @@
 package shutdown
 
 import (
-	"slices"
 	"sync"
 	"time"
 
@@ -10,8 +9,8 @@ import (
 )
 
 const (
-	patience = 20 * time.Millisecond // the longest that a line waits for the output
-	backlog  = 100_000               // lines kept while the output is stuck
+	maxWait = 20 * time.Millisecond // the longest that a line waits for the output
+	backlog = 100_000               // lines kept while the output is stuck
 )
 
 // relay writes log lines on a goroutine of its own. A caller waits for its line,
@@ -72,6 +71,16 @@ func (r *relay) drain() {
 	}
 }
 
+// takeDropped returns a field that counts the lines dropped since the last call, if any were.
+func (r *relay) takeDropped() (fields []zap.Field) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.dropped > 0 {
+		fields, r.dropped = []zap.Field{zap.Int("lines_dropped", r.dropped)}, 0
+	}
+	return fields
+}
+
 // close drops all later lines, so that the report stays the last.
 func (r *relay) close() {
 	r.mu.Lock()
@@ -85,7 +94,7 @@ func (r *relay) close() {
 
 type relayCore struct {
 	zapcore.Core
-	*relay
+	relay *relay
 }
 
 func (c relayCore) With(fields []zap.Field) zapcore.Core {
@@ -100,31 +109,24 @@ func (c relayCore) Check(e zapcore.Entry, checked *zapcore.CheckedEntry) *zapcor
 }
 
 func (c relayCore) Write(e zapcore.Entry, fields []zap.Field) error {
-	fields = slices.Clone(fields)
-	written, behind := c.send(func() {
-		c.mu.Lock()
-		if c.dropped > 0 {
-			fields, c.dropped = append(fields, zap.Int("lines_dropped", c.dropped)), 0
-		}
-		c.mu.Unlock()
-		c.Core.Check(e, nil).Write(fields...)
-	})
+	core := c.Core.With(fields) // encodes them now, since the caller may go on to change them
+	written, behind := c.relay.send(func() { core.Check(e, nil).Write(c.relay.takeDropped()...) })
 	if behind {
 		return nil
 	}
 	select {
 	case <-written:
-	case <-time.After(patience):
-		c.mu.Lock()
-		c.behind = c.writing
-		c.mu.Unlock()
+	case <-time.After(maxWait):
+		c.relay.mu.Lock()
+		c.relay.behind = c.relay.writing
+		c.relay.mu.Unlock()
 	}
 	return nil
 }
 
 // Sync waits for every earlier line, however long that takes.
 func (c relayCore) Sync() error {
-	if written, _ := c.send(func() { _ = c.Core.Sync() }); written != nil {
+	if written, _ := c.relay.send(func() { _ = c.Core.Sync() }); written != nil {
 		<-written
 	}
 	return nil

@@ -9,6 +9,8 @@ import (
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
+
+	"github.com/lastcall/lastcall/internal/work"
 )
 
 // The exit codes of the runtime itself. Go's own crashes keep 2.
@@ -28,9 +30,12 @@ type Report struct {
 	Runs       int // tasks, jobs and other background work finished since the notice
 	Cancelled  int // of those runs and requests, the ones that returned once cancelled
 	Unfinished []Unfinished
+	// Abandoned is the runs of AtMostOnce tasks that were cut short, and will not
+	// run again. Their author chose that, so they have no bearing on the exit code.
+	Abandoned []Unfinished
 }
 
-// Unfinished is a component that makes a shutdown incomplete.
+// Unfinished is a component whose work was left undone.
 type Unfinished struct {
 	Component string `json:"component"`
 	Reason    string `json:"reason"`
@@ -54,9 +59,9 @@ func (r Report) String() string {
 	var b strings.Builder
 	fmt.Fprintf(&b, "%s: exit %d after %s", r.headline(), r.ExitCode, r.Cause)
 	if r.Err != nil {
-		fmt.Fprintf(&b, "\n%v", r.Err)
+		fmt.Fprintf(&b, "\n%s", work.Text(r.Err))
 	}
-	for _, u := range r.Unfinished {
+	for _, u := range slices.Concat(r.Unfinished, r.Abandoned) {
 		fmt.Fprintf(&b, "\n%v", u)
 	}
 	return b.String()
@@ -69,18 +74,17 @@ func (r Report) headline() string {
 	return "shutdown complete"
 }
 
-func (sd *Coordinator) seal() Report {
+func (sd *Coordinator) report() Report {
 	sd.mu.Lock()
 	defer sd.mu.Unlock()
 	r := Report{
 		ExitCode:   sd.asked,
 		Cause:      sd.cause,
 		Stages:     map[Stage]time.Duration{Close: time.Since(sd.entered[Close])},
-		Requests:   sd.finished[requests],
-		Runs:       sd.finished[runs],
-		Cancelled:  sd.cancelled,
-		Unfinished: slices.Clone(sd.unfinished),
+		Unfinished: slices.Clone(sd.unfinished.list),
+		Abandoned:  slices.Clone(sd.abandoned.list),
 	}
+	r.Requests, r.Runs, r.Cancelled = sd.engine.Finished()
 	for s := Notice; s < Close; s++ {
 		r.Stages[s] = sd.entered[s+1].Sub(sd.entered[s])
 	}
@@ -93,9 +97,9 @@ func (sd *Coordinator) seal() Report {
 	return r
 }
 
-// announce seals the report and writes it. A stuck output gets a second at most,
+// publish makes the report and writes it. A stuck output gets a second at most,
 // and never takes the exit past its time.
-func (sd *Coordinator) announce(terminationLog string) Report {
+func (sd *Coordinator) publish(terminationLog string) Report {
 	t := sd.plan()
 	left := time.Until(t.hard) - t.margin()/4
 	if left <= 0 { // after Fatal, or on a starved machine: a late report beats none
@@ -104,11 +108,11 @@ func (sd *Coordinator) announce(terminationLog string) Report {
 	giveUp := time.Now().Add(min(left, time.Second))
 	defer sd.relay.close()
 
-	r := sd.seal()
+	r := sd.report()
 	for {
 		sd.write(r, terminationLog, giveUp)
 		// Incomplete may have been called while the report was being written.
-		again := sd.seal()
+		again := sd.report()
 		if again.ExitCode == r.ExitCode {
 			return r
 		}
@@ -152,6 +156,9 @@ func (r Report) log(log *zap.Logger) {
 		zap.Int("requests", r.Requests),
 		zap.Int("runs", r.Runs),
 		zap.Int("cancelled", r.Cancelled),
+	}
+	if len(r.Abandoned) > 0 {
+		level, fields = zapcore.WarnLevel, append(fields, zap.Reflect("abandoned", r.Abandoned))
 	}
 	if len(r.Unfinished) > 0 {
 		level, fields = zapcore.ErrorLevel, append(fields, zap.Reflect("unfinished", r.Unfinished))

@@ -17,6 +17,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/lastcall/lastcall/ctx"
+	"github.com/lastcall/lastcall/internal/wiring"
+	"github.com/lastcall/lastcall/internal/work"
 	"github.com/lastcall/lastcall/shutdown"
 )
 
@@ -49,12 +51,13 @@ func (s *service) stop() shutdown.Report {
 	return <-s.report
 }
 
+func (s *service) engine() *work.Engine       { return wiring.Of(s).Engine }
 func (s *service) hang(context.Context) error { <-s.free; return nil }
 func (s *service) now() time.Duration         { return time.Since(s.zero) }
 
-func (s *service) spawn(t *testing.T, kind shutdown.Kind, name string, fn func(context.Context) error) {
+func (s *service) spawn(t *testing.T, kind work.Kind, name string, fn func(context.Context) error) {
 	t.Helper()
-	if err := s.Go(context.Background(), shutdown.NewWork(kind, name), fn); err != nil {
+	if err := s.engine().Go(context.Background(), work.Work{Kind: kind, Name: name}, func(run *work.Run) { run.Await(work.Plan{}, fn) }); err != nil {
 		t.Fatal(err)
 	}
 }
@@ -82,26 +85,26 @@ func want(t *testing.T, r shutdown.Report, code int, components ...string) {
 
 func TestWhenEachKindIsCancelled(t *testing.T) {
 	for _, tc := range []struct {
-		kind     shutdown.Kind
+		kind     work.Kind
 		request  time.Duration // another, that the listeners wait for
 		at       time.Duration
 		exitCode int
 	}{
-		{shutdown.Fetch, 5 * sec, 0, 0},
-		{shutdown.Stream, 5 * sec, 3 * sec, 0},
-		{shutdown.Task, 0, 3 * sec, 0},
-		{shutdown.Task, 5 * sec, 5 * sec, 0},
-		{shutdown.Worker, 22 * sec, 18 * sec, 0},
-		{shutdown.Action, 5 * sec, 5 * sec, 0},
-		{shutdown.Finish, 0, 23 * sec, 1},
-		{shutdown.Message, 0, 23 * sec, 1},
-		{shutdown.Job, 0, 23 * sec, 1},
+		{work.Fetch, 5 * sec, 0, 0},
+		{work.Stream, 5 * sec, 3 * sec, 0},
+		{work.Task, 0, 3 * sec, 0},
+		{work.Task, 5 * sec, 5 * sec, 0},
+		{work.Worker, 22 * sec, 18 * sec, 0},
+		{work.Action, 5 * sec, 5 * sec, 0},
+		{work.Finish, 0, 23 * sec, 1},
+		{work.Message, 0, 23 * sec, 1},
+		{work.Job, 0, 23 * sec, 1},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			s := start(t, shutdown.DefaultSettings())
 			var at time.Duration
 			var cause error
-			s.spawn(t, shutdown.Request, "other", sleep(tc.request))
+			s.spawn(t, work.Request, "other", sleep(tc.request))
 			s.spawn(t, tc.kind, "it", func(c context.Context) error {
 				<-c.Done()
 				at, cause = s.now(), context.Cause(c)
@@ -118,23 +121,23 @@ func TestWhenEachKindIsCancelled(t *testing.T) {
 func TestWhenEachKindIsRefused(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := start(t, shutdown.DefaultSettings())
-		s.spawn(t, shutdown.Request, "slow", sleep(20*sec))
-		s.spawn(t, shutdown.Finish, "slow", sleep(22*sec))
+		s.spawn(t, work.Request, "slow", sleep(20*sec))
+		s.spawn(t, work.Finish, "slow", sleep(22*sec))
 		s.Stop("test")
 		for _, step := range []struct {
 			at   time.Duration
-			open []shutdown.Kind
+			open []work.Kind
 		}{
-			{0, []shutdown.Kind{shutdown.Request, shutdown.Stream, shutdown.Message, shutdown.Job}},
-			{19 * sec, []shutdown.Kind{shutdown.Request, shutdown.Stream, shutdown.Message, shutdown.Job}},
-			{21 * sec, []shutdown.Kind{shutdown.Message}},
+			{0, []work.Kind{work.Request, work.Stream, work.Message, work.Job}},
+			{19 * sec, []work.Kind{work.Request, work.Stream, work.Message, work.Job}},
+			{21 * sec, []work.Kind{work.Message}},
 			{23 * sec, nil},
 		} {
 			time.Sleep(step.at - s.now())
-			for kind := shutdown.Request; kind <= shutdown.Job; kind++ {
-				run, err := s.Admit(t.Context(), shutdown.NewWork(kind, "late"))
+			for kind := work.Request; kind <= work.Job; kind++ {
+				run, err := s.engine().Admit(t.Context(), work.Work{Kind: kind, Name: "late"})
 				if (err == nil) != slices.Contains(step.open, kind) {
-					t.Errorf("at %v, %v: %v", step.at, shutdown.NewWork(kind, ""), err)
+					t.Errorf("at %v, %v: %v", step.at, work.Work{Kind: kind, Name: ""}, err)
 				}
 				if err == nil {
 					run.Done()
@@ -148,9 +151,9 @@ func TestWhenEachKindIsRefused(t *testing.T) {
 func TestEachStageEndsWithItsWork(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := start(t, shutdown.DefaultSettings())
-		s.spawn(t, shutdown.Request, "r", sleep(4*sec+1))
-		s.spawn(t, shutdown.Finish, "f", sleep(6*sec+3))
-		s.spawn(t, shutdown.Task, "t", untilCancelled)
+		s.spawn(t, work.Request, "r", sleep(4*sec+1))
+		s.spawn(t, work.Finish, "f", sleep(6*sec+3))
+		s.spawn(t, work.Task, "t", untilCancelled)
 		s.CloseLast("pool", sleep(7))
 		r := s.stop()
 		want(t, r, 0)
@@ -165,14 +168,14 @@ func TestOverrunningWorkIsNamedAndGivenTimeToReturn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := start(t, shutdown.DefaultSettings())
 		var order []string
-		s.spawn(t, shutdown.Finish, "batch", func(c context.Context) error {
+		s.spawn(t, work.Finish, "batch", func(c context.Context) error {
 			<-c.Done()
 			time.Sleep(100 * time.Millisecond)
 			order = append(order, "rolled back")
 			return nil
 		})
 		for range 2 {
-			_, _ = s.Admit(t.Context(), shutdown.NewWork(shutdown.Job, "queued"))
+			_, _ = s.engine().Admit(t.Context(), work.Work{Kind: work.Job, Name: "queued"})
 		}
 		s.CloseLast("pool", func(context.Context) error { order = append(order, "closed"); return nil })
 		synctest.Wait()
@@ -193,11 +196,9 @@ func TestOverrunningWorkIsNamedAndGivenTimeToReturn(t *testing.T) {
 func TestADroppedJobCannotStartLater(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := start(t, shutdown.DefaultSettings())
-		job, _ := s.Admit(t.Context(), shutdown.NewWork(shutdown.Job, "queued"))
+		job, _ := s.engine().Admit(t.Context(), work.Work{Kind: work.Job, Name: "queued"})
 		s.stop()
-		if err := job.Do(func(context.Context) error { return nil }); !errors.Is(err, ctx.ErrShutdown) {
-			t.Error(err)
-		}
+		job.Execute(work.Plan{}, func(context.Context) error { t.Error("it ran"); return nil }, func(work.Result) { t.Error("it ended") })
 	})
 }
 
@@ -213,11 +214,11 @@ func TestHookDeadlines(t *testing.T) {
 			}
 		}
 		s.CloseLast("pool", record(sleep(0)))
-		s.OnStop("third", record(sleep(100*time.Millisecond))) // in time, though after the budget
-		s.OnStop("second", record(func(c context.Context) error { <-c.Done(); return nil }))
-		s.OnStop("first", record(s.hang))
+		wiring.Of(s).OnStop("third", record(sleep(100*time.Millisecond))) // in time, though after the budget
+		wiring.Of(s).OnStop("second", record(func(c context.Context) error { <-c.Done(); return nil }))
+		wiring.Of(s).OnStop("first", record(s.hang))
 		want(t, s.stop(), 1, "hook first", "hook second")
-		if got := fmt.Sprint(<-ends, <-ends, <-ends, <-ends); got != "24.5s 25.25s 25.625s 25.9s" {
+		if got := fmt.Sprint(<-ends, <-ends, <-ends, <-ends); got != "24.5s 25.25625s 25.628125s 25.9s" {
 			t.Error(got)
 		}
 	})
@@ -228,9 +229,9 @@ func TestTheLastCloserRunsHoweverManyHooksHang(t *testing.T) {
 		s := start(t, shutdown.DefaultSettings())
 		closed := false
 		s.CloseLast("pool", func(context.Context) error { closed = true; return nil })
-		s.spawn(t, shutdown.Task, "stuck", s.hang)
+		s.spawn(t, work.Task, "stuck", s.hang)
 		for range 12 {
-			s.OnStop("stuck", s.hang)
+			wiring.Of(s).OnStop("stuck", s.hang)
 		}
 		want(t, s.stop(), 1, "hook stuck", "task stuck")
 		if !closed || s.now() > 26*sec {
@@ -246,15 +247,14 @@ func TestExitCodes(t *testing.T) {
 		code int
 	}{
 		"nothing":                {func(*service) {}, 0},
-		"asked":                  {func(s *service) { s.Exit("", 0); s.Exit("", 7); s.Exit("", 8) }, 7},
-		"asked for too much":     {func(s *service) { s.Exit("", 256) }, 3},
-		"asked for less than 0":  {func(s *service) { s.Exit("", -1) }, 3},
-		"failed beats asked":     {func(s *service) { s.Exit("", 7); s.Fail("x", boom) }, 3},
-		"incomplete beats both":  {func(s *service) { s.Exit("", 7); s.Fail("x", boom); s.Incomplete("x") }, 1},
+		"asked":                  {func(s *service) { wiring.Of(s).Exit("", 0); wiring.Of(s).Exit("", 7); wiring.Of(s).Exit("", 8) }, 7},
+		"asked for too much":     {func(s *service) { wiring.Of(s).Exit("", 256) }, 3},
+		"asked for less than 0":  {func(s *service) { wiring.Of(s).Exit("", -1) }, 3},
+		"failed beats asked":     {func(s *service) { wiring.Of(s).Exit("", 7); s.Fail("x", boom) }, 3},
+		"incomplete beats both":  {func(s *service) { wiring.Of(s).Exit("", 7); s.Fail("x", boom); s.Incomplete("x") }, 1},
 		"a closer fails":         {func(s *service) { s.CloseLast("x", func(context.Context) error { return boom }) }, 1},
 		"a closer panics":        {func(s *service) { s.CloseLast("x", func(context.Context) error { panic(boom) }) }, 1},
 		"a closer is incomplete": {func(s *service) { s.CloseLast("x", func(context.Context) error { s.Incomplete("x"); return nil }) }, 1},
-		"a worker fails":         {func(s *service) { s.spawn(t, shutdown.Worker, "x", func(context.Context) error { return boom }) }, 3},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			s := start(t, shutdown.DefaultSettings())
@@ -289,12 +289,12 @@ func TestImmediateBlamesOnlyWhatItCuts(t *testing.T) {
 	settings.Immediate = true
 	synctest.Test(t, func(t *testing.T) {
 		s := start(t, settings)
-		s.spawn(t, shutdown.Task, "polite", untilCancelled)
+		s.spawn(t, work.Task, "polite", untilCancelled)
 		want(t, s.stop(), 0)
 
 		s = start(t, settings)
-		s.spawn(t, shutdown.Finish, "batch", untilCancelled)
-		s.spawn(t, shutdown.Task, "stuck", s.hang)
+		s.spawn(t, work.Finish, "batch", untilCancelled)
+		s.spawn(t, work.Task, "stuck", s.hang)
 		want(t, s.stop(), 1, "task batch", "task stuck")
 		if s.now() >= sec {
 			t.Error("took", s.now())
@@ -349,7 +349,9 @@ func TestTerminationLog(t *testing.T) {
 	for _, path := range []string{present, absent} {
 		synctest.Test(t, func(*testing.T) {
 			sd := shutdown.New(shutdown.DefaultSettings(), zap.NewNop())
-			sd.Incomplete("lost" + strings.Repeat("é", 5000))
+			for i := range 3 {
+				sd.Incomplete(fmt.Sprint("lost ", i, strings.Repeat("é", 5000)))
+			}
 			sd.Stop("SIGTERM")
 			sd.Run(func(context.Context) error { return nil }, path)
 		})

@@ -4,6 +4,8 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/lastcall/lastcall/internal/work"
 )
 
 // Stage is how far a service has come. Stages only advance.
@@ -33,11 +35,11 @@ func (sd *Coordinator) stop() {
 
 	sd.enter(Listeners)
 	sd.stopListeners()
-	sd.await(sd.listenersIdle, timeline.workersTurn)
+	sd.await(sd.engine.ListenersIdle, timeline.listenersEnd)
 
 	sd.enter(Workers)
-	sd.reach(workersCancelled)
-	sd.await(sd.idle, timeline.budgetEnd)
+	sd.engine.Pass(work.WorkersCancelled)
+	sd.await(sd.engine.Idle, timeline.budgetEnd)
 	sd.cut()
 
 	sd.enter(Close)
@@ -47,15 +49,14 @@ func (sd *Coordinator) stop() {
 // notice closes the gate and sets the timeline, on the goroutine of whoever
 // asked, so that nothing starts once the request has returned. sd.mu is held.
 func (sd *Coordinator) notice(cause string) {
-	if sd.passed.has(noticed) {
+	if sd.engine.Stopping() {
 		return
 	}
 	sd.cause = cause
 	sd.timeline = newTimeline(time.Now(), sd.settings, sd.Stage() == Ready)
 	sd.entered[Notice] = time.Now()
-	sd.pass(noticed)
 	sd.stage.Store(int32(Notice))
-	close(sd.stopping)
+	sd.engine.Pass(work.Noticed)
 }
 
 func (sd *Coordinator) enter(s Stage) {
@@ -79,19 +80,19 @@ func (sd *Coordinator) cut() {
 	if t.hurried {
 		reason = "still running when the shutdown gave up waiting"
 	}
-	late := sd.name(reason, budgetSpent, func(k Kind) bool {
+	late := sd.recordOverdue(reason, work.BudgetSpent, func(k work.Kind) bool {
 		// A listener accounts for itself, and in a hurry, work that may be
 		// cancelled has not yet had time to return.
-		return k != listening && (!t.hurried || rules[k].cancelled == budgetSpent)
+		return k != work.Listener && (!t.hurried || k.Finishes())
 	})
 	if t.hurried {
-		sd.severListeners()
+		sd.cutListeners()
 	}
 
 	end := time.Now().Add(t.grace / 4)
-	sd.await(sd.idle, func(t timeline) time.Time { return earlier(end, t.hard.Add(-t.grace/2)) })
-	late = append(late, sd.name(reason, budgetSpent, everything)...)
-	sd.severListeners()
+	sd.await(sd.engine.Idle, func(t timeline) time.Time { return earlier(end, t.hard.Add(-t.grace/2)) })
+	late = append(late, sd.recordOverdue(reason, work.BudgetSpent, everything)...)
+	sd.cutListeners()
 
 	if len(late) > 0 {
 		sd.Log().Error("workers did not finish in time", zap.Strings("workers", late[:min(len(late), 20)]), zap.Int("count", len(late)))

@@ -35,24 +35,25 @@ func (t *timeline) hurry(now time.Time, grace time.Duration) {
 func (t timeline) drainEnd() time.Time  { return t.drained }
 func (t timeline) budgetEnd() time.Time { return t.spent }
 
-// workersTurn keeps a quarter of the budget for background work.
-func (t timeline) workersTurn() time.Time { return t.spent.Add(-t.spent.Sub(t.drained) / 4) }
+// listenersEnd keeps a quarter of the budget for background work.
+func (t timeline) listenersEnd() time.Time { return t.spent.Add(-t.spent.Sub(t.drained) / 4) }
 
 // margin is the time kept back to write the report and exit.
 func (t timeline) margin() time.Duration { return min(100*time.Millisecond, t.grace/10) }
 
-func (t timeline) sealed() time.Time { return t.hard.Add(-t.margin()) }
+// reportBy is when the closers must be done, so that the report can be written.
+func (t timeline) reportBy() time.Time { return t.hard.Add(-t.margin()) }
 
 // hookEnd is the deadline of a hook that begins at now. It always leaves time
 // for the hooks after it.
 func (t timeline) hookEnd(now time.Time, last bool) time.Time {
 	if last {
-		return t.sealed()
+		return t.reportBy()
 	}
-	if end := t.hard.Add(-min(t.grace, t.hard.Sub(now)) / 2); end.Before(t.sealed()) {
+	if end := t.hard.Add(-min(t.grace, t.hard.Sub(now)) / 2); end.Before(t.reportBy()) {
 		return end
 	}
-	return now.Add(t.sealed().Sub(now) / 2)
+	return now.Add(t.reportBy().Sub(now) / 2)
 }
 
 func earlier(a, b time.Time) time.Time {

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lastcall/lastcall/internal/store"
+	"github.com/lastcall/lastcall/internal/wiring"
 	"github.com/lastcall/lastcall/release/action"
 )
 
@@ -16,10 +17,10 @@ const exampleOperation = " 1k3v8r7dle5ugw3ncz2yqa6hkx4tbf7mjrp --store shop.db"
 
 func actionsCommand() *cobra.Command {
 	var flags storeFlags
-	with := func(use func(context.Context, *cobra.Command, *action.Ledger, []string) error) func(*cobra.Command, []string) error {
+	with := func(use func(context.Context, *cobra.Command, *action.Runner, []string) error) func(*cobra.Command, []string) error {
 		return func(cmd *cobra.Command, args []string) error {
 			return flags.with(cmd, func(c context.Context, db store.DB, service string) error {
-				return use(c, cmd, action.NewLedger(db, service), args)
+				return use(c, cmd, operations(db, service), args)
 			})
 		}
 	}
@@ -41,11 +42,11 @@ func actionsCommand() *cobra.Command {
 		return cmd
 	}
 
-	changing := func(name, short string, change func(*action.Ledger, context.Context, string) (action.Operation, error)) *cobra.Command {
+	changing := func(name, short string, change func(*action.Runner, context.Context, string) (action.Operation, error)) *cobra.Command {
 		return &cobra.Command{
 			Use: name + " ID...", Short: short, Args: cobra.MinimumNArgs(1),
 			Example: "  lastcall actions " + name + exampleOperation,
-			RunE: with(func(c context.Context, cmd *cobra.Command, l *action.Ledger, ids []string) (failure error) {
+			RunE: with(func(c context.Context, cmd *cobra.Command, l *action.Runner, ids []string) (failure error) {
 				changed := []action.Operation{}
 				for _, id := range ids {
 					op, err := change(l, c, id)
@@ -79,7 +80,7 @@ func actionsCommand() *cobra.Command {
 		&cobra.Command{
 			Use: "show ID", Short: "Show an operation with its input, checkpoint, result and error", Args: cobra.ExactArgs(1),
 			Example: "  lastcall actions show" + exampleOperation,
-			RunE: with(func(c context.Context, cmd *cobra.Command, l *action.Ledger, args []string) error {
+			RunE: with(func(c context.Context, cmd *cobra.Command, l *action.Runner, args []string) error {
 				d, err := l.Inspect(c, args[0])
 				if err != nil {
 					return refused(cmd, err)
@@ -87,13 +88,20 @@ func actionsCommand() *cobra.Command {
 				return show(cmd, d, printOperation)
 			}),
 		},
-		changing("retry", "Run failed operations again, or end the backoff of pending ones", (*action.Ledger).Retry),
-		changing("cancel", "Cancel operations for good", (*action.Ledger).Cancel))
+		changing("retry", "Run failed operations again, or end the backoff of pending ones", (*action.Runner).Retry),
+		changing("cancel", "Cancel operations for good", (*action.Runner).Cancel))
 	return cmd
 }
 
+// operations returns a Runner that runs nothing, for its operator's methods.
+func operations(db store.DB, service string) *action.Runner {
+	r := new(action.Runner)
+	*wiring.Of(r) = store.Operations{DB: db, Service: service}
+	return r
+}
+
 func readActions(c context.Context, db store.DB, service string, filter action.Filter) (list actionList, err error) {
-	l := action.NewLedger(db, service)
+	l := operations(db, service)
 	if list.Kinds, err = l.Summary(c); err != nil {
 		return list, err
 	}

@@ -12,14 +12,16 @@ import (
 
 	"github.com/lastcall/lastcall/ctx"
 	"github.com/lastcall/lastcall/internal/store"
+	"github.com/lastcall/lastcall/internal/wiring"
+	"github.com/lastcall/lastcall/internal/work"
 	"github.com/lastcall/lastcall/periodic"
 	"github.com/lastcall/lastcall/release"
 	"github.com/lastcall/lastcall/release/action"
 	"github.com/lastcall/lastcall/shutdown"
 )
 
-// patience is how long one overview waits for the store, in all.
-const patience = time.Second
+// storeTimeout is how long one overview waits for the store, in all.
+const storeTimeout = time.Second
 
 // Source is the parts of a service that an overview is taken from.
 type Source struct {
@@ -27,15 +29,16 @@ type Source struct {
 	Shutdown  *shutdown.Coordinator
 	Release   *release.State
 	Scheduler *periodic.Scheduler
-	Replica   *store.Replica `optional:"true"`
-	Actions   *action.Runner `optional:"true"`
+	// Only with a store.
+	Replica *store.Replica `optional:"true"`
+	Actions *action.Runner `optional:"true"`
 }
 
 // Overview is a service at one moment. Where the store was not asked or did not
 // answer, it has this process's view alone.
 type Overview struct {
 	Tasks    []Task               // by name
-	Kinds    []action.KindSummary // nil unless there are actions and the store answered
+	Kinds    []action.KindSummary // empty unless there are actions and the store answered
 	Latest   []action.Operation
 	Fleet    bool // the store answered
 	StoreErr error
@@ -51,7 +54,7 @@ func (s Source) Take(c context.Context, operations int, pick func([]Task) []*Tas
 		o.Tasks[i].Status = &local[i]
 	}
 
-	c, cancel := s.UntilNotice(c, patience)
+	c, cancel := s.UntilNotice(c, storeTimeout)
 	defer cancel()
 	ask := func(read func() error) {
 		if !o.Fleet {
@@ -64,10 +67,8 @@ func (s Source) Take(c context.Context, operations int, pick func([]Task) []*Tas
 	ask(func() error { return s.addNotable(c, o.Tasks) })
 	picked := pick(o.Tasks)
 	ask(func() error { return s.addHistory(c, picked) })
-	if s.Actions != nil {
-		ask(func() (err error) { o.Kinds, err = s.Actions.Summary(c); return err })
-	}
-	if s.Actions != nil && operations > 0 {
+	ask(func() (err error) { o.Kinds, err = s.Actions.Summary(c); return err })
+	if len(o.Kinds) > 0 && operations > 0 {
 		ask(func() (err error) { o.Latest, err = s.Actions.List(c, action.Filter{Limit: operations}); return err })
 	}
 	return o
@@ -77,32 +78,31 @@ func (s Source) Take(c context.Context, operations int, pick func([]Task) []*Tas
 // shutdown begins, so that the call cannot keep the store from closing.
 func (s Source) UntilNotice(parent context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
 	c, cancel := context.WithTimeout(parent, limit)
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		select {
-		case <-s.Shutdown.Stopping():
-			cancel()
-		case <-c.Done():
-		}
-	}()
-	return c, func() { cancel(); <-done }
+	stop := context.AfterFunc(s.Engine().Notice, cancel)
+	return c, func() { stop(); cancel() }
 }
+
+// Engine returns the service's engine.
+func (s Source) Engine() *work.Engine { return wiring.Of(s.Shutdown).Engine }
 
 func (s Source) explain(c context.Context, err error) error {
 	switch {
 	case s.Shutdown.Stage() > shutdown.Ready:
 		return nil
 	case errors.Is(c.Err(), context.DeadlineExceeded):
-		return fmt.Errorf("no answer within %v", patience)
+		return fmt.Errorf("no answer within %v", storeTimeout)
 	}
 	return err
 }
 
 func (s Source) addNotable(c context.Context, tasks []Task) error {
-	notable := map[string]store.Notable{}
-	if err := s.Replica.Notable(c, func(n store.Notable) { notable[n.Name] = n }); err != nil {
+	all, err := s.Replica.Notable(c)
+	if err != nil {
 		return err
+	}
+	notable := map[string]store.Notable{}
+	for _, n := range all {
+		notable[n.Name] = n
 	}
 	for i := range tasks {
 		t := &tasks[i]

@@ -1,6 +1,7 @@
-// Package store is the logic that replicas share through a database, written
-// once for SQLite and PostgreSQL. It links no driver: pgdb and sqlitedb
-// implement [DB], and storefx puts a [Replica] into an app.
+// Package store is what replicas share through a database. It has all of
+// lastcall's SQL, behind named operations and once for SQLite and PostgreSQL. It
+// links no driver: pgdb and sqlitedb implement [DB], and storefx puts a [Replica]
+// into an app. Tasks are in task*.go, actions in action*.go, and each has a [Loop].
 //
 // # Statements
 //
@@ -18,8 +19,18 @@
 // # Leases
 //
 // A replica has one [Lease], whatever it holds. A claim is a row that names the
-// lease's ID, and it dies with the lease. Take one under [Replica.MayClaim],
-// run it under a [Hold], write under [Live], and free those that are [Gone].
+// lease's ID. It is taken and written under a lease that is [Live], and run under
+// a [Hold]. When a replica dies, or cannot renew:
+//
+//	when                      what happens                                        where
+//	a renewal before expiry   if it is alive, it cancels its runs                 lease.go
+//	the lease expires         any other replica deletes the row: it is [Gone]     renew.go
+//	at once after that        an active one ends its claims, and counts a crash   fleet.adopt, adoptActions
+//	in the next round         the work is claimed again, under a higher token     Exchange, ExchangeActions
+//	after three in a row      it runs on trial, and is given up after five        hold.go
+//
+// The run of an AtMostOnce task is not claimed again. A replica that was only cut
+// off says so when it is back (Survived), which takes the crash off the count.
 //
 // # Wake-ups
 //
@@ -30,7 +41,6 @@ package store
 import (
 	"context"
 	"errors"
-	"time"
 )
 
 // DB is a database. It connects when it is first used, and is safe for
@@ -82,16 +92,6 @@ type Tx func(c context.Context, query string, args ...any) Row
 // ErrElsewhere refuses a transaction of the author's.
 var ErrElsewhere = errors.New("the transaction is not on the store's database")
 
-// Sleep waits for d or a wake-up, and is false once c has ended. wake may be nil.
-func Sleep(c context.Context, d time.Duration, wake <-chan struct{}) bool {
-	select {
-	case <-c.Done():
-	case <-wake:
-	case <-time.After(d):
-	}
-	return c.Err() == nil
-}
-
 // Turns lets one goroutine at a time do something, in order of arrival. Make it
 // with a capacity of one.
 type Turns chan struct{}
@@ -107,15 +107,11 @@ func (t Turns) Take(c context.Context, f func() error) error {
 	}
 }
 
-// Permanent marks an error that waiting will not cure, such as a wrong password.
-func Permanent(err error) error { return permanent{err} }
+// BadSetup marks an error that waiting will not cure, such as a wrong password.
+type BadSetup struct{ Err error }
 
-// IsPermanent reports whether err was marked by Permanent.
-func IsPermanent(err error) bool {
-	_, ok := errors.AsType[permanent](err)
-	return ok
-}
+func (e BadSetup) Error() string { return e.Err.Error() }
+func (e BadSetup) Unwrap() error { return e.Err }
 
-type permanent struct{ error }
-
-func (p permanent) Unwrap() error { return p.error }
+// IsBadSetup reports whether err is or wraps a BadSetup.
+func IsBadSetup(err error) bool { return errors.As(err, new(BadSetup)) }

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/lastcall/lastcall/internal/work"
 )
 
 // A crash is counted against every run that the process held, since the store
@@ -56,8 +58,8 @@ func (c Crashes) trial() time.Duration {
 	return min(outlives, shortTrial)
 }
 
-// Verdicts are the writes that record how a run of work that has crashed is going.
-type Verdicts struct {
+// TrialWrites record how a run of work that has crashed is going.
+type TrialWrites struct {
 	Begun     Stmt // it is alone now, so a crash counts against it
 	Cleared   Stmt // it has no crashes in a row
 	Forgotten Stmt // it has none at all
@@ -149,7 +151,7 @@ func (r *Replica) Hold(l *Lease, crashes Crashes, makesWay bool) *Hold {
 
 func (hs *holds) signalIfAlone() {
 	if hs.trial != nil && hs.running == 1 {
-		Signal(hs.trial.alone)
+		work.Signal(hs.trial.alone)
 	}
 }
 
@@ -161,7 +163,7 @@ func (h *Hold) Crashed() bool { return h.crashes.Count+h.crashes.Unexplained > 0
 
 // Begin is called on the run's goroutine, before work that has crashed. If that is
 // to run alone, Begin waits for the other runs. After an error, hand the work back.
-func (h *Hold) Begin(c context.Context, v Verdicts, log *zap.Logger) error {
+func (h *Hold) Begin(c context.Context, v TrialWrites, log *zap.Logger) error {
 	if h.crashes.Count >= SuspectAt {
 		log.Warn("work that may have crashed its process is on trial", zap.Int("crashes", h.crashes.Count),
 			zap.Bool("alone", h.crashes.Count >= AloneAt), zap.Duration("for", h.crashes.trial()))
@@ -179,7 +181,7 @@ func (h *Hold) Begin(c context.Context, v Verdicts, log *zap.Logger) error {
 	h.stop = func() { cancel(); <-done }
 	go func() {
 		defer close(done)
-		h.judge(c, v)
+		h.watch(c, v)
 	}()
 	return nil
 }
@@ -188,7 +190,7 @@ func (h *Hold) awaitOthers(c context.Context) error {
 	select {
 	case <-h.alone:
 		// If something without a claim is the cause, the process now dies without this run.
-		Sleep(c, min(h.crashes.Age+time.Second, shortTrial), nil)
+		work.Sleep(c, min(h.crashes.Age+time.Second, shortTrial), nil)
 		return context.Cause(c)
 	case <-c.Done():
 		return context.Cause(c)
@@ -201,10 +203,10 @@ func (h *Hold) awaitOthers(c context.Context) error {
 	return errNotAlone
 }
 
-// judge follows a run until c ends, or its crashes are forgotten.
-func (h *Hold) judge(c context.Context, v Verdicts) {
+// watch follows a run until c ends, or its crashes are forgotten.
+func (h *Hold) watch(c context.Context, v TrialWrites) {
 	trial := h.crashes.trial()
-	Sleep(c, trial, nil)
+	work.Sleep(c, trial, nil)
 	switch {
 	case !h.crashes.many():
 		_ = h.write(c, v.Cleared)
@@ -213,12 +215,9 @@ func (h *Hold) judge(c context.Context, v Verdicts) {
 	}
 	h.endTrial()
 
-	Sleep(c, shortTrial-trial, nil)
-	select { // early progress says nothing: a culprit may make some, too
-	case <-h.progress:
-	default:
-	}
-	Sleep(c, longTrial, h.progress)
+	work.Sleep(c, shortTrial-trial, nil)
+	work.Drain(h.progress) // early progress says nothing: a culprit may make some, too
+	work.Sleep(c, longTrial, h.progress)
 	_ = h.write(c, v.Forgotten)
 }
 
@@ -228,13 +227,13 @@ func (h *Hold) write(c context.Context, s Stmt) error {
 		if h.replica.Round(c, s) == nil {
 			return nil
 		}
-		Sleep(c, RetryEvery, nil)
+		work.Sleep(c, RetryEvery, nil)
 	}
 	return context.Cause(c)
 }
 
 // Progressed tells of a new checkpoint, after which a run that has lasted a minute has no crashes.
-func (h *Hold) Progressed() { Signal(h.progress) }
+func (h *Hold) Progressed() { work.Signal(h.progress) }
 
 func (h *Hold) endTrial() {
 	hs := &h.replica.holds
@@ -242,7 +241,7 @@ func (h *Hold) endTrial() {
 	defer hs.mu.Unlock()
 	if hs.trial == h {
 		hs.trial = nil
-		h.replica.Wake(everyTopic)
+		h.replica.topics.wake(everyTopic)
 	}
 }
 

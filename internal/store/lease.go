@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/lastcall/lastcall/ctx"
+	"github.com/lastcall/lastcall/internal/valid"
 )
 
 // Term is how long a lease lasts in the store from each renewal. The other
@@ -43,7 +44,7 @@ type Lease struct {
 
 func newLeaseID() string {
 	host, _ := os.Hostname()
-	return fmt.Sprintf("%s/%d/%s", Text(host), os.Getpid(), strings.ToLower(rand.Text()[:8]))
+	return fmt.Sprintf("%s/%d/%s", valid.Text(host), os.Getpid(), strings.ToLower(rand.Text()[:8]))
 }
 
 func newLease(id string, sent time.Time, term Term) *Lease {

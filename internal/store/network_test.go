@@ -15,6 +15,7 @@ import (
 	"github.com/lastcall/lastcall/internal/store"
 	"github.com/lastcall/lastcall/internal/testing/pgtest"
 	"github.com/lastcall/lastcall/internal/testing/storetest"
+	"github.com/lastcall/lastcall/internal/work"
 )
 
 func TestConnections(t *testing.T) {
@@ -125,7 +126,7 @@ func waitsTakeOneConnection(t *testing.T, p storetest.Place) {
 // holds fails unless a lease is renewed for longer than its term.
 func holds(t *testing.T, r *store.Replica, l *store.Lease) {
 	t.Helper()
-	store.Sleep(l.Context(), time.Duration(r.Term), nil)
+	work.Sleep(l.Context(), time.Duration(r.Term), nil)
 	if !l.Valid() {
 		t.Fatal("the lease was lost")
 	}

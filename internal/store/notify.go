@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/lastcall/lastcall/internal/work"
 )
 
 const (
@@ -23,10 +25,11 @@ func Notify(service, topic string) Stmt { return SQL(notifySQL, service+"\n"+top
 
 // Subscribe returns a channel that is signalled by a Notify of the topic, after
 // each renewal, and when a lease is taken or another is Gone. Signals coalesce.
-func (r *Replica) Subscribe(topic string) <-chan struct{} { return r.topics.subscribe(topic, true) }
-
-// Wake signals this replica's subscribers to a topic, without the store.
-func (r *Replica) Wake(topic string) { r.topics.wake(topic) }
+func (r *Replica) Subscribe(topic string) <-chan struct{} {
+	wake := make(chan struct{}, 1)
+	r.topics.subscribe(topic, true, func() { work.Signal(wake) })
+	return wake
+}
 
 func (r *Replica) listen(c context.Context) {
 	for {
@@ -45,7 +48,7 @@ func (r *Replica) listen(c context.Context) {
 			return
 		}
 		r.Log.Debug("not listening to the store", zap.Error(err))
-		Sleep(c, time.Second, nil)
+		work.Sleep(c, time.Second, nil)
 	}
 }
 
@@ -57,15 +60,13 @@ type topics struct {
 type subscriber struct {
 	topic string
 	polls bool
-	wake  chan struct{}
+	wake  func() // must not block
 }
 
-func (t *topics) subscribe(topic string, polls bool) <-chan struct{} {
+func (t *topics) subscribe(topic string, polls bool, wake func()) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	wake := make(chan struct{}, 1)
 	t.all = append(t.all, subscriber{topic, polls, wake})
-	return wake
 }
 
 func (t *topics) wake(topic string) {
@@ -73,15 +74,7 @@ func (t *topics) wake(topic string) {
 	defer t.mu.Unlock()
 	for _, s := range t.all {
 		if s.topic == topic || s.polls && topic == everyTopic {
-			Signal(s.wake)
+			s.wake()
 		}
-	}
-}
-
-// Signal leaves one wake-up in a channel with room for one.
-func Signal(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
 	}
 }

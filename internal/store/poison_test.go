@@ -21,6 +21,7 @@ import (
 	"github.com/lastcall/lastcall/internal/store/sqlitedb"
 	"github.com/lastcall/lastcall/internal/store/storefx"
 	"github.com/lastcall/lastcall/internal/testing/storetest"
+	"github.com/lastcall/lastcall/internal/work"
 	"github.com/lastcall/lastcall/periodic"
 	"github.com/lastcall/lastcall/release/action"
 	"github.com/lastcall/lastcall/runtime/runtimetest"
@@ -113,8 +114,8 @@ func (s *supervised) history(task string) []store.Run {
 const mostCrashes = 10
 
 // work lasts d, unless it is cancelled.
-func work(c context.Context, d time.Duration) error {
-	store.Sleep(c, d, nil)
+func busy(c context.Context, d time.Duration) error {
+	work.Sleep(c, d, nil)
 	return c.Err()
 }
 
@@ -131,10 +132,10 @@ func TestAPoisonFailsAlone(t *testing.T) {
 				var kind *action.Kind[string, string]
 				s.app = func(p *process) fx.Option {
 					return fx.Options(fx.Populate(&kind),
-						periodic.Func("long", periodic.Delay(time.Hour), func(c context.Context) error { return work(c, long) }),
+						periodic.Func("long", periodic.Delay(time.Hour), func(c context.Context) error { return busy(c, long) }),
 						action.Func("job", func(c context.Context, plan string) (string, error) {
 							if plan == "plain" {
-								return "", work(c, long)
+								return "", busy(c, long)
 							}
 							// The poison saves progress too.
 							step, err := action.Checkpoint[int](c)
@@ -143,7 +144,7 @@ func TestAPoisonFailsAlone(t *testing.T) {
 									p.crashIn(fuse)
 									return "", errors.New("dead")
 								} else if err == nil {
-									err = work(c, long/9)
+									err = busy(c, long/9)
 								}
 							}
 							return "", err
@@ -195,7 +196,7 @@ func TestATaskThatAlwaysCrashesIsPausedUntilTheNextRelease(t *testing.T) {
 				s.app = func(p *process) fx.Option {
 					fixed := s.release != "v1"
 					return fx.Options(
-						periodic.Func("neighbour", periodic.Every(time.Second), func(c context.Context) error { return work(c, 900*time.Millisecond) }),
+						periodic.Func("neighbour", periodic.Every(time.Second), func(c context.Context) error { return busy(c, 900*time.Millisecond) }),
 						periodic.Func("poison", periodic.Every(time.Second), func(context.Context) error {
 							if !fixed {
 								p.crashIn(200 * time.Millisecond)
@@ -250,7 +251,7 @@ func TestOneSlotThatCrashesIsGivenUp(t *testing.T) {
 func TestALostLeaseIsNoCrashOfATask(t *testing.T) {
 	supervise(t, func(s *supervised) {
 		s.app = func(*process) fx.Option {
-			return periodic.Func("job", periodic.Delay(time.Hour), func(c context.Context) error { return work(c, 10*time.Second) })
+			return periodic.Func("job", periodic.Delay(time.Hour), func(c context.Context) error { return busy(c, 10*time.Second) })
 		}
 		s.start()
 		for range 2 * store.CrashLimit {
@@ -273,7 +274,7 @@ func (s *supervised) shop(poison func(*process), more ...fx.Option) (submit func
 			if d == 0 {
 				poison(p)
 			}
-			return "", work(c, d)
+			return "", busy(c, d)
 		}, action.Retry(0, 0), action.Concurrency(200)))
 	}
 	s.start()
@@ -345,7 +346,7 @@ func TestATrialAloneWaitsForWhatMustNotBeCut(t *testing.T) {
 		t.Run(lasts.String(), func(t *testing.T) {
 			supervise(t, func(s *supervised) {
 				s.shop(func(p *process) { p.crashIn(0) },
-					periodic.Func("once", periodic.Delay(time.Hour), func(c context.Context) error { return work(c, lasts) }, periodic.AtMostOnce()))
+					periodic.Func("once", periodic.Delay(time.Hour), func(c context.Context) error { return busy(c, lasts) }, periodic.AtMostOnce()))
 				s.pass(time.Second)
 				must(s, s.db.Run(s.Context(), store.SQL(`INSERT INTO lastcall_actions (id, service, kind, state, created, due, input, crashes, lapsed)
 					VALUES ('a', 'shop', 'job', 'pending', 1, 1, '0', 4, 'host/1/a')`)))
@@ -377,7 +378,7 @@ func TestACrashThatHasNoClaimFailsNothing(t *testing.T) {
 		s.app = func(p *process) fx.Option {
 			fixed := s.release != "v1"
 			return fx.Options(fx.Populate(&kind),
-				action.Func("job", func(c context.Context, _ string) (string, error) { return "", work(c, 30*time.Second) }),
+				action.Func("job", func(c context.Context, _ string) (string, error) { return "", busy(c, 30*time.Second) }),
 				periodic.Func("local", periodic.Delay(time.Hour), func(context.Context) error {
 					if !fixed {
 						p.crashIn(2 * time.Second)

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/lastcall/lastcall/internal/work"
 )
 
 const (
@@ -19,14 +21,14 @@ const (
 
 // Either statement returns all that an idle replica needs to know.
 const (
-	beatResult = ` RETURNING {now}, started,
+	renewalResult = ` RETURNING {now}, started,
 		COALESCE((SELECT active FROM lastcall_services WHERE service = $2), ''),
 		COALESCE((SELECT MIN(o.expires) FROM lastcall_replicas o WHERE o.service = $2 AND o.id <> $1), 0),
 		COALESCE((SELECT MAX(oldest) FROM lastcall_schema), 0)`
 	renewSQL = `UPDATE lastcall_replicas SET role = $3, follows = $4, expires = {now} + $5
-		WHERE id = $1 AND expires > {now}` + beatResult
+		WHERE id = $1 AND expires > {now}` + renewalResult
 	joinSQL = `INSERT INTO lastcall_replicas (id, service, role, follows, expires, release, started)
-		VALUES ($1, $2, $3, $4, {now} + $5, $6, COALESCE(NULLIF(CAST($7 AS BIGINT), 0), {now}))` + beatResult
+		VALUES ($1, $2, $3, $4, {now} + $5, $6, COALESCE(NULLIF(CAST($7 AS BIGINT), 0), {now}))` + renewalResult
 	expireSQL = `DELETE FROM lastcall_replicas WHERE id IN
 		(SELECT id FROM lastcall_replicas o WHERE service = $1 AND expires <= {now} LIMIT 100 {skip locked o}) RETURNING expires`
 )
@@ -34,10 +36,10 @@ const (
 var errExpired = errors.New("the store has it as expired: its clock has jumped, or the lease's row was changed")
 
 func (r *Replica) keepLease(c context.Context, wait time.Duration, wake <-chan struct{}) {
-	for due := time.Now().Add(wait); Sleep(c, time.Until(due), wake); {
+	for due := time.Now().Add(wait); work.Sleep(c, time.Until(due), wake); {
 		began := time.Now()
 		r.late = began.Sub(due)
-		wait, err := r.beat(c)
+		wait, err := r.renewOnce(c)
 		if c.Err() == nil {
 			r.outage.Note(r.Log, "renew the lease", err)
 		}
@@ -47,9 +49,9 @@ func (r *Replica) keepLease(c context.Context, wait time.Duration, wake <-chan s
 	}
 }
 
-// beat renews the lease or takes a new one, removes those of others that have
+// renewOnce renews the lease or takes a new one, removes those of others that have
 // expired, and says how long to wait for the next.
-func (r *Replica) beat(c context.Context) (time.Duration, error) {
+func (r *Replica) renewOnce(c context.Context) (time.Duration, error) {
 	follows := r.follows.Load()
 	active, firstExpiry, err := r.renew(c, follows)
 	if follows {

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/lastcall/lastcall/internal/work"
 )
 
 // Stopping is the role that a replica shows once its shutdown has begun.
@@ -48,12 +50,13 @@ type answer struct {
 	err     error
 }
 
-// Start takes a lease and keeps one until Close. It fails only for a permanent
-// error: a store that cannot be reached is tried again in the background.
+// Start takes a lease and keeps one until Close. It fails only for a
+// BadSetup: a store that cannot be reached is tried again in the background.
 func (r *Replica) Start(c context.Context) error {
-	wake := r.topics.subscribe(releaseTopic, false)
-	wait, err := r.beat(c)
-	if IsPermanent(err) || c.Err() != nil {
+	wake := make(chan struct{}, 1)
+	r.topics.subscribe(releaseTopic, false, func() { work.Signal(wake) })
+	wait, err := r.renewOnce(c)
+	if IsBadSetup(err) || c.Err() != nil {
 		return fmt.Errorf("open the store: %w", cmp.Or(c.Err(), err))
 	}
 	r.outage.Note(r.Log, "renew the lease", err)
@@ -96,27 +99,6 @@ func half(c context.Context) time.Duration {
 	return time.Minute
 }
 
-// Parting bounds the last rounds of a shutdown. They go on for as long as the
-// closer's time allows, unless the store is lost.
-func (r *Replica) Parting(c context.Context) (context.Context, context.CancelFunc) {
-	l := r.Lease()
-	if l == nil {
-		return context.WithTimeout(c, min(r.Term.renewEvery(), half(c)))
-	}
-	c, cancel := context.WithTimeout(c, half(c)*3/2)
-	stop := context.AfterFunc(l.c, cancel)
-	return c, func() { stop(); cancel() }
-}
-
-// Unrecorded is the error of a closer whose last rounds have left n ends of runs
-// out of the store. It is nil for 0.
-func Unrecorded(n int) error {
-	if n == 0 {
-		return nil
-	}
-	return fmt.Errorf("runs whose ends were not recorded in the store, and which may run again: %d", n)
-}
-
 // Round runs a transaction that claims or ends runs.
 func (r *Replica) Round(c context.Context, stmts ...Stmt) error {
 	return r.run(c, Claims, r.Term.roundTimeout(), stmts...)
@@ -130,6 +112,9 @@ func (r *Replica) Call(c context.Context, stmts ...Stmt) error {
 func (r *Replica) run(c context.Context, lane Lane, limit time.Duration, stmts ...Stmt) error {
 	return within(c, limit, func(c context.Context) error { return r.DB.RunIn(c, lane, stmts...) })
 }
+
+// among is the SQL that follows a column which must be among a SELECT's values.
+func (r *Replica) among(sel string) string { return r.DB.Dialect().Among(sel) }
 
 // Lease returns the lease that stands, or nil.
 func (r *Replica) Lease() *Lease {
@@ -146,7 +131,7 @@ func (r *Replica) Now() Time { return r.clock.now() }
 func (r *Replica) Refresh() { r.topics.wake(releaseTopic) }
 
 // WatchActive reports the active release, "" if there is none, after each
-// renewal until c ends. From its call on, MayClaim asks for that release.
+// renewal until c ends. From its call on, claims are granted only to that release.
 func (r *Replica) WatchActive(c context.Context, report func(release string, err error)) {
 	wake := r.Subscribe(answerTopic)
 	r.follows.Store(true)

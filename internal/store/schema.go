@@ -58,7 +58,7 @@ func compatible(oldest int64) error {
 	case oldest == 0:
 		return ErrNoSchema
 	case oldest > Version:
-		return Permanent(fmt.Errorf("the store's schema needs version %d or later, and this build has version %d: build with a newer lastcall", oldest, Version))
+		return BadSetup{Err: fmt.Errorf("the store's schema needs version %d or later, and this build has version %d: build with a newer lastcall", oldest, Version)}
 	}
 	return nil
 }

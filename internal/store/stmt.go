@@ -30,15 +30,16 @@ type longerRow[T any] struct {
 
 func (r longerRow[T]) Scan(into ...any) error { return r.row.Scan(append(into, r.last)...) }
 
-// Append is for [Stmt.Each]. It collects a result of one column.
-func Append[T any](to *[]T) func(Row) error {
+// Collect is for [Stmt.Each]. It appends a T for each row, which it scans into the T's fields.
+func Collect[T any](to *[]T, fields func(*T) []any) func(Row) error {
 	return func(r Row) error {
-		var v T
-		err := r.Scan(&v)
-		*to = append(*to, v)
-		return err
+		*to = append(*to, *new(T))
+		return r.Scan(fields(&(*to)[len(*to)-1])...)
 	}
 }
+
+// Append is Collect for a result of one column.
+func Append[T any](to *[]T) func(Row) error { return Collect(to, func(v *T) []any { return []any{v} }) }
 
 // SQL returns a statement whose result is not wanted.
 func SQL(sql string, args ...any) Stmt { return Stmt{SQL: sql, Args: args} }
@@ -176,14 +177,3 @@ func Rows[T any](rows []T) string {
 	}
 	return text
 }
-
-// Text makes free text, such as an error, fit to store: valid UTF-8 without
-// NULs, cut to about 2 KiB.
-func Text(s string) string {
-	if s = strings.ToValidUTF8(strings.ReplaceAll(s[:min(len(s), longestText+1)], "\x00", "\uFFFD"), "\uFFFD"); len(s) > longestText {
-		s = strings.ToValidUTF8(s[:longestText], "") + "…"
-	}
-	return s
-}
-
-const longestText = 2048

@@ -15,6 +15,7 @@ import (
 	"github.com/lastcall/lastcall/ctx"
 	"github.com/lastcall/lastcall/internal/store"
 	"github.com/lastcall/lastcall/internal/testing/storetest"
+	"github.com/lastcall/lastcall/internal/valid"
 )
 
 func TestConformance(t *testing.T) {
@@ -93,7 +94,7 @@ func rowsKeepValues(t *testing.T, p storetest.Place) {
 		N store.Time `json:"n"`
 		B bool       `json:"b"`
 	}
-	want := []row{{`'); DROP {now} $1 "\ é`, 1<<62 + 1, true}, {store.Text("a\x00\xff" + strings.Repeat("é", 5000)), -1, false}, {"12", 0, false}, {"\u2028\u2029<\\u2028 ソ\\'", 0, true}}
+	want := []row{{`'); DROP {now} $1 "\ é`, 1<<62 + 1, true}, {valid.Text("a\x00\xff" + strings.Repeat("é", 5000)), -1, false}, {"12", 0, false}, {"\u2028\u2029<\\u2028 ソ\\'", 0, true}}
 	var got []row
 	must(t, p.Open(t).Run(t.Context(), store.SQL(`SELECT s, n, b FROM {rows $1 s text, n bigint, b boolean}`, store.Rows(want)).Each(func(r store.Row) error {
 		got = append(got, row{})

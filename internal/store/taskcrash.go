@@ -31,11 +31,11 @@ const (
 	itsLatest  = itsRuns + ` AND token > (SELECT COALESCE(MAX(token), 0)` + itsRuns + ` AND NOT ` + unfinished + `) AND `
 	itsCount   = `(SELECT COUNT(*)` + itsLatest + isInARow + `)`
 
-	// Uncounted and Crashes of a Task.
+	// Uncounted and Crashes of a Task, whose Age is in nanoseconds.
 	crashColumns = `holder IS NOT NULL AND ` + isUncounted + `,
 		CASE WHEN ` + unfinished + ` THEN ` + itsCount + ` ELSE 0 END,
 		CASE WHEN ` + unfinished + ` THEN (SELECT COUNT(*)` + itsLatest + isUnexplained + `) ELSE 0 END,
-		CASE WHEN ` + unfinished + ` THEN (SELECT COALESCE(MAX(age), 0)
+		CASE WHEN ` + unfinished + ` THEN (SELECT COALESCE(MAX(age), 0) * 1000
 			FROM (SELECT ended - started AS age` + itsLatest + isUnexplained + ` ORDER BY token DESC LIMIT 2) AS ages) ELSE 0 END`
 
 	claimsSeen = `{rows $1 ` + keys + `, seen bigint}`
@@ -48,34 +48,30 @@ var (
 		UPDATE lastcall_runs AS t SET ` + addToError(uncounted) + ` FROM found AS x WHERE t.{address} = x.address`
 )
 
-// TaskVerdicts returns the Verdicts of a claim of a task.
-func TaskVerdicts(k Key, token int64) Verdicts {
+// Trial returns the writes of a trial under a claim of the task.
+func (k Key) Trial(token int64) TrialWrites {
 	const this = ` WHERE service = $1 AND name = $2 AND `
 	with := func(sql string) Stmt { return SQL(sql, k.Service, k.Name, token) }
-	return Verdicts{
+	return TrialWrites{
 		Begun:     with(`UPDATE lastcall_tasks SET error = '', started = {now}` + this + `token = $3 AND ` + held),
 		Cleared:   with(`UPDATE lastcall_runs SET ` + addToError(outlived) + this + `token < $3 AND ` + isInARow),
 		Forgotten: with(`UPDATE lastcall_runs SET ` + addToError(uncounted) + this + `token < $3 AND ` + isUnexplained),
 	}
 }
 
-// CulpritFound returns the statements that put a service's crashes so far down to
+// culpritFound returns the statements that put a service's crashes so far down to
 // the work that has just been given up. Other work keeps only its crashes in a row.
 // If it waits for a trial, it has one of those taken off, so that it can run at
 // once; but only the first time, since it may be a culprit too.
-//
-// In an operation's lapsed, the crashes after the last semicolon are unexplained.
-func (r *Replica) CulpritFound() []Stmt {
-	among := r.DB.Dialect().Among
+func (r *Replica) culpritFound() []Stmt {
 	return []Stmt{
 		SQL(`UPDATE lastcall_actions SET lapsed = lapsed || ';',
 				crashes = CASE WHEN crashes = $2 AND holder IS NULL AND lapsed NOT LIKE '%;%' THEN crashes - 1 ELSE crashes END
-			WHERE {address} `+among(`SELECT p.{address} FROM lastcall_actions p WHERE service = $1 AND lapsed <> '' {skip locked p}`),
-			r.Service, int64(SuspectAt)),
+			WHERE `+r.unlocked(`lapsed <> ''`), r.Service, int64(SuspectAt)),
 		SQL(`WITH x AS MATERIALIZED (SELECT service AS svc, name AS task, token AS latest,
 					holder IS NULL AND `+itsCount+` = $2 AND NOT EXISTS (SELECT 1`+itsLatest+isUncounted+`) AS waits
 				FROM lastcall_tasks t WHERE service = $1 AND (holder IS NOT NULL OR owed) AND `+unfinished+`)
-			UPDATE lastcall_runs SET `+addToError(uncounted)+` WHERE {address} `+among(`SELECT t.{address} FROM x CROSS JOIN lastcall_runs t
+			UPDATE lastcall_runs SET `+addToError(uncounted)+` WHERE {address} `+r.among(`SELECT t.{address} FROM x CROSS JOIN lastcall_runs t
 				WHERE `+sameKey+` AND `+isUnexplained+` AND (`+isOutlived+` OR waits AND token = latest) {skip locked t}`),
 			r.Service, int64(SuspectAt)),
 	}

@@ -203,7 +203,7 @@ func failures(t *testing.T, p storetest.Place) {
 		"old":                  "1 decode the input as string: json: cannot unmarshal object",
 		r.submit("permanent"):  "1 wrapped: no such customer",
 		r.submit("panic"):      "2 panic: oops",
-		r.submit("exit"):       "2 the action's goroutine exited",
+		r.submit("exit"):       "2 its goroutine exited",
 		r.submit("checkpoint"): "1 the checkpoint is too large: 1048578 bytes of JSON, and the limit is 1048576",
 		r.submit("result"):     "1 the result is too large",
 	} {

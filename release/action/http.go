@@ -33,7 +33,7 @@ func (k *Kind[In, Out]) Accept(w http.ResponseWriter, r *http.Request, under str
 		answer(w, http.StatusInternalServerError, status{Error: "the input cannot be stored"})
 		return
 	}
-	op, err := k.store(r.Context(), in, s)
+	op, err := k.submit(r.Context(), in, s)
 	if err != nil {
 		refuse(w, r, err)
 		return
@@ -45,7 +45,7 @@ func (k *Kind[In, Out]) Accept(w http.ResponseWriter, r *http.Request, under str
 // Location that is its id under a path such as "/exports". Call it once the
 // transaction that submitted op has committed.
 func (k *Kind[In, Out]) Accepted(w http.ResponseWriter, under string, op Operation) {
-	k.kind.announce(false)
+	k.kind.runner.announce(false)
 	accepted(w, under, op)
 }
 

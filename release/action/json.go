@@ -107,3 +107,12 @@ func normalNumber(n json.Number) json.Number {
 	}
 	return json.Number(digits + "e" + strconv.FormatInt(exponent, 10))
 }
+
+// raw gives stored text as JSON: as a string, if it was damaged.
+func raw(text string) json.RawMessage {
+	b := []byte(text)
+	if len(b) > 0 && !json.Valid(b) {
+		b, _ = marshal(text)
+	}
+	return b
+}

@@ -15,15 +15,10 @@ package action
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"go.uber.org/fx"
 )
-
-// Module provides *Runner, which is nil in an app that registers no kind. Every
-// store includes it.
-var Module = fx.Provide(newRunner)
 
 // Kind submits and looks up the operations of one kind of action. Inject it as
 // a pointer. Its methods are safe from any goroutine, in either role.
@@ -49,27 +44,20 @@ func Func[In, Out any](name string, run func(context.Context, In) (Out, error), 
 	return fx.Options(provide[In, Out](name, opts), fx.Invoke(func(k *Kind[In, Out]) { k.bind(run) }))
 }
 
-// registered tells newRunner that the app has a kind.
-type registered struct{}
-
 // provide does not depend on the receiver, so the receiver can depend on its Kind.
 func provide[In, Out any](name string, opts []Option) fx.Option {
 	type params struct {
 		fx.In
-		Runner *Runner `optional:"true"`
+		Runner *Runner `optional:"true"` // so that the lack of a store has a plain error
 	}
-	return fx.Provide(
-		fx.Annotated{Group: "lastcall.actions", Target: func() registered { return registered{} }},
-		func(p params) (*Kind[In, Out], error) {
-			k, err := newKind(p.Runner, name, opts)
-			if err != nil {
-				return nil, fmt.Errorf("action %q: %w", name, err)
-			}
-			return &Kind[In, Out]{k}, nil
-		})
+	return fx.Provide(func(p params) (*Kind[In, Out], error) {
+		k, err := newKind(p.Runner, name, opts)
+		if err != nil {
+			return nil, fmt.Errorf("action %q: %w", name, err)
+		}
+		return &Kind[In, Out]{k}, nil
+	})
 }
-
-var errNoStore = errors.New("it needs a store: add sqlite.Store or postgres.Store")
 
 func (k *Kind[In, Out]) bind(run func(context.Context, In) (Out, error)) {
 	k.kind.run = func(c context.Context, input string) (string, error) {
@@ -96,7 +84,7 @@ func (k *Kind[In, Out]) Get(c context.Context, id string) (Operation, Out, error
 	return op, out, err
 }
 
-// Cancel is [Ledger.Cancel] for an operation of this kind.
+// Cancel is [Runner.Cancel] for an operation of this kind.
 func (k *Kind[In, Out]) Cancel(c context.Context, id string) (Operation, error) {
 	return k.kind.cancel(c, id)
 }

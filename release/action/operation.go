@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/lastcall/lastcall/internal/store"
+	"github.com/lastcall/lastcall/internal/valid"
 )
 
 // The errors of this package's functions, which wrap them with the details.
@@ -37,8 +38,6 @@ const (
 	Cancelled State = "cancelled"
 )
 
-var states = []State{Pending, Running, Succeeded, Failed, Cancelled}
-
 // Final reports whether an operation in this state has finished.
 func (s State) Final() bool { return s == Succeeded || s == Failed || s == Cancelled }
 
@@ -46,7 +45,7 @@ func (s State) Final() bool { return s == Succeeded || s == Failed || s == Cance
 type Progress struct {
 	Done    int64  `json:"done"`
 	Total   int64  `json:"total,omitempty"`   // 0 if unknown
-	Message string `json:"message,omitempty"` // cut to 2 KiB
+	Message string `json:"message,omitempty"` // shortened to 2 KiB
 }
 
 // Operation is one submission of an action, as an operator sees it. Its times
@@ -66,27 +65,18 @@ type Operation struct {
 	Ended    time.Time `json:"ended,omitzero"`
 }
 
-const columns = `id, kind, state, done, total, message, attempts, crashes, error, COALESCE(holder, ''),
-	created, due, started, COALESCE(ended, 0)`
-
-// scan reads a row that has the columns, and then more.
-func (op *Operation) scan(row store.Row, more ...any) error {
-	var created, due, started, ended store.Time
-	err := row.Scan(append([]any{&op.ID, &op.Kind, &op.State, &op.Progress.Done, &op.Progress.Total, &op.Progress.Message,
-		&op.Attempts, &op.Crashes, &op.Error, &op.Replica, &created, &due, &started, &ended}, more...)...)
-	op.Created, op.Started, op.Ended = created.Time(), started.Time(), ended.Time()
+func operationOf(row store.Operation) Operation {
+	op := Operation{
+		ID: row.ID, Kind: row.Kind, State: State(row.State), Progress: Progress(row.Progress), Attempts: row.Attempts, Crashes: row.Crashes,
+		Error: row.Error, Replica: row.Holder, Created: row.Created.Time(), Started: row.Started.Time(), Ended: row.Ended.Time(),
+	}
 	switch op.State {
 	case Pending:
-		op.Due = due.Time()
+		op.Due = row.Due.Time()
 	case Running:
 		op.Attempts++
 	}
-	return err
-}
-
-// into returns s with its row, if it has one, scanned into op and more.
-func (op *Operation) into(s store.Stmt, more ...any) store.Stmt {
-	return s.Each(func(row store.Row) error { return op.scan(row, more...) })
+	return op
 }
 
 // newID has 128 random bits. They follow the time, which keeps the busy part of
@@ -98,7 +88,7 @@ func newID() string {
 // cleanID undoes what copying by hand does to an id. What cannot be one becomes "".
 func cleanID(id string) string {
 	id = strings.ToLower(strings.TrimSpace(id))
-	if len(id) > 64 || id != store.Text(id) {
+	if len(id) > 64 || id != valid.Text(id) {
 		return ""
 	}
 	return id

@@ -1,12 +1,12 @@
 package action
 
 import (
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"time"
 
 	"github.com/lastcall/lastcall/internal/valid"
+	"github.com/lastcall/lastcall/internal/work"
 )
 
 // An Option changes how a kind runs. A bad one fails the start.
@@ -39,15 +39,7 @@ func Concurrency(n int) Option {
 // as long each time until that is an hour. The default is Retry(9, time.Second),
 // and Retry(0, 0) turns retries off.
 func Retry(n int, backoff time.Duration) Option {
-	return func(o *options) error {
-		switch o.retries, o.backoff = n, backoff; {
-		case n < 0:
-			return fmt.Errorf("option Retry: want 0 or more retries, not %d", n)
-		case n == 0:
-			return nil
-		}
-		return valid.Duration("Retry's backoff", backoff)
-	}
+	return func(o *options) error { o.retries, o.backoff = n, backoff; return valid.Retry(n, backoff) }
 }
 
 // Retention removes an operation, and frees its key, d after it has finished.
@@ -59,27 +51,10 @@ func Retention(d time.Duration) Option {
 // wait is the backoff after an attempt. Up to a tenth is added, so that what
 // failed together does not come back together.
 func (o *options) wait(attempt int) time.Duration {
-	d := o.backoff
-	for ; attempt > 1 && d < time.Hour; attempt-- {
-		d = min(2*d, time.Hour)
-	}
+	d := work.Backoff{First: o.backoff, Longest: time.Hour}.After(attempt)
 	return d + rand.N(d/10+1)
 }
 
 // Permanent marks an error that a retry would not cure: the operation fails at
 // once. Permanent(nil) is nil.
-func Permanent(err error) error {
-	if err == nil {
-		return nil
-	}
-	return permanent{err}
-}
-
-type permanent struct{ error }
-
-func (p permanent) Unwrap() error { return p.error }
-
-func isPermanent(err error) bool {
-	_, ok := errors.AsType[permanent](err)
-	return ok
-}
+func Permanent(err error) error { return work.Permanent(err) }

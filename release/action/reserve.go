@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/lastcall/lastcall/internal/store"
+	"github.com/lastcall/lastcall/internal/work"
 )
 
 // reserveFor bounds how long a submission that is held up keeps a place from others.
@@ -14,54 +15,50 @@ const reserveFor = 250 * time.Millisecond
 // Unless something waits in the queue, that is then stored as already claimed,
 // and starts after one commit instead of two.
 type reservation struct {
-	claim *claim
-	from  store.Time  // where the queue begins
-	lapse *time.Timer // gives the place up
+	claim  *claim
+	from   store.Time  // where the queue begins
+	expiry *time.Timer // gives the place up
 }
 
 // reserve returns nil if there is no place to be had.
-func (k *kind) reserve(s submission) *reservation {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	lease := k.replica.Lease()
-	if !k.mayRun(lease) || k.free() == 0 || k.waiting(k.replica.Now()) || k.suspects {
+func (r *Runner) reserve(k *kind, s store.Submission) *reservation {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	lease := r.replica.Lease()
+	if !r.mayRun(lease) || k.free() == 0 || k.waiting(r.replica.Now()) || k.suspects {
 		return nil
 	}
-	cl := &claim{kind: k, lease: lease, claimKey: claimKey{s.id, 1}, input: s.input}
-	k.busy++
-	k.held[cl.claimKey] = cl
+	cl := r.hold(k, lease, store.Claimed{ActionClaim: store.ActionClaim{ID: s.ID, Token: 1}, Input: s.Input})
 	return &reservation{cl, k.from, time.AfterFunc(reserveFor, func() {
-		k.mu.Lock()
-		defer k.mu.Unlock()
-		k.unreserve(cl, true)
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.unreserve(cl, true)
 	})}
 }
 
 // confirm starts a reserved claim if the store has granted it in time.
-func (k *kind) confirm(r *reservation, op Operation, err error) {
-	inTime := r.lapse.Stop()
-	k.mu.Lock()
-	defer k.mu.Unlock()
+func (r *Runner) confirm(place *reservation, op store.Operation, err error) {
+	inTime, granted := place.expiry.Stop(), op.ID == place.claim.ID && State(op.State) == Running
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	switch {
 	case !inTime:
-		k.sweep = k.sweep || op.State == Running
-		k.nudge()
-	case err == nil && op.State == Running:
-		r.claim.due = store.At(op.Created)
-		k.begin(r.claim, new(sync.WaitGroup))
+		r.check = r.check || granted
+		work.Signal(r.wake)
+	case err == nil && granted:
+		place.claim.Due = op.Created
+		r.begin(place.claim, new(sync.WaitGroup))
 	default:
-		k.unreserve(r.claim, err != nil)
+		r.unreserve(place.claim, err != nil)
 	}
 }
 
-// unreserve frees a place. If the claim may be granted all the same, verify hands it back.
-func (k *kind) unreserve(cl *claim, unanswered bool) {
-	k.busy--
-	if k.held[cl.claimKey] == cl { // if it was stored as pending, the loop may have claimed it
-		delete(k.held, cl.claimKey)
-	}
+// unreserve frees a place. If the claim may be granted all the same, a check hands it back.
+func (r *Runner) unreserve(cl *claim, unanswered bool) {
+	cl.kind.busy--
+	r.forget(cl)
 	if unanswered {
-		k.unanswered = cl.lease
+		r.unanswered = cl.lease
 	}
-	k.nudge()
+	work.Signal(r.wake)
 }

@@ -3,6 +3,7 @@ package action
 import (
 	"cmp"
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -10,149 +11,32 @@ import (
 )
 
 const (
-	firstBatch = 16
-	largeBatch = 1024
-	manyEnds   = 32                    // are worth a transaction of their own, beside the claims
-	contended  = 25 * time.Millisecond // before asking again for a row that another had locked
+	firstBatch       = 16
+	largeBatch       = 1024
+	manyEnds         = 32                    // are worth a transaction of their own, beside the claims
+	contended        = 25 * time.Millisecond // before asking again for a row that another had locked
+	longestScanPause = time.Second
 )
 
-// A round is one transaction that does all there is to do: it ends runs, frees
-// what the dead held, and fills the free places. A second trip then reads what
-// was too large to send under the transaction's locks.
-//
-// Each step adds its statements and what follows from their results. Both halves
-// run under the Runner's lock.
+// round is a store.ActionRound, with what is needed to act on its answer. It is
+// planned, and later settled, under the Runner's lock.
 type round struct {
-	*Runner
-	lease *store.Lease // nil if there is none
-	now   store.Time
-	next  store.Time // when there will be something more to do, or 0
-	scans bool       // it reads an index from the start
-	stmts []store.Stmt
-	reads []func() []store.Stmt // of the second trip, given the results of the first
-	then  []func()              // after both
-	undo  []func()              // after an error
-
-	beside   *round         // of ends alone, run at the same time
-	launched sync.WaitGroup // until each run that it starts has had the processor
+	store.ActionRound
+	lease   *store.Lease // nil if there is none
+	now     store.Time
+	next    store.Time // when there will be something more to do, or 0
+	scans   bool       // it reads an index from the start
+	asked   []*kind    // by Asks
+	ended   []*claim   // by Ends
+	running []*claim   // for Verify: those that the store must have
 }
 
-func (r *Runner) plan(look, sweep bool) *round {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.look, r.sweep = r.look || look, r.sweep || sweep
-	rd := &round{Runner: r, lease: r.replica.Lease(), now: r.replica.Now()}
-	if rd.lease == nil {
-		return rd
-	}
-	if rd.lease != r.joined {
-		rd.join()
-		return rd
-	}
-	rd.uncount()
-	if len(r.ended) < manyEnds {
-		rd.end()
-	} else if rd.beside = (&round{Runner: r, now: rd.now}); !rd.beside.end() {
-		rd.next, rd.beside = rd.beside.next, nil
-	} else {
-		rd.beside.notify()
-	}
-	sweeps := rd.mayScan() && r.sweep
-	if sweeps {
-		rd.adopt()
-	}
-	if r.mayRun(rd.lease) {
-		rd.fill()
-	}
-	if sweeps {
-		rd.verify() // after fill, whose claims it reads too
-		rd.remind()
-	}
-	if rd.notify(); len(rd.stmts) == 0 && rd.beside != nil {
-		return rd.beside
-	}
-	return rd
-}
-
-// mayScan reports whether the time has come for what reads an index from its
-// start. If so, it has the queues read from there, should something have been added.
-//
-// While any session holds an old snapshot, PostgreSQL keeps an entry for every
-// operation since, and such a scan passes them all. So scans get a fifth of the
-// time, and between them each queue is read from where it was left.
-func (rd *round) mayScan() bool {
-	rd.rewind = rd.rewind || rd.look
-	if !rd.rewind && !rd.sweep || rd.waits(rd.scanAt, longestScanPause) {
-		return false
-	}
-	if rd.rewind {
-		rd.rewind, rd.look = false, true
-		for _, k := range rd.kinds {
-			k.from = 0
-		}
-	}
-	return true
-}
-
-const longestScanPause = time.Second
-
-func (r *Runner) planParting() *round {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	rd := &round{Runner: r, now: r.replica.Now()}
-	if r.joined != nil && (len(r.held) > len(r.ended) || r.unanswered == r.joined) {
-		r.lost, r.joined = append(r.lost, r.joined), nil
-	}
-	rd.end()
-	rd.uncount()
-	rd.notify()
-	return rd
-}
-
-func (rd *round) run(c context.Context) (err error) {
-	if rd.beside != nil {
-		ended := make(chan error)
-		go func() { ended <- rd.beside.run(c) }()
-		defer func() { err = cmp.Or(err, <-ended) }()
-	}
-	err = rd.replica.Round(c, rd.stmts...)
-	took := rd.replica.Now().Sub(rd.now)
-	var reads []store.Stmt
-	for _, more := range rd.reads {
-		reads = append(reads, more()...)
-	}
-	if err == nil && len(reads) > 0 {
-		err = rd.replica.Round(c, reads...)
-	}
-
-	defer rd.launched.Wait() // so that short runs end in time for the next round
-	rd.mu.Lock()
-	defer rd.mu.Unlock()
-	steps := rd.then
-	if err != nil { // size may have been the cause
-		steps, rd.batch, rd.look = rd.undo, max(1, min(rd.batch/4, firstBatch)), true
-	} else if rd.batch = min(2*rd.batch, largeBatch); rd.scans {
-		rd.scanAt = rd.now.Add(took + min(4*took, longestScanPause))
-	}
-	for _, step := range steps {
-		step()
-	}
-	return err
-}
-
-func (rd *round) add(then func(), stmts ...store.Stmt) {
-	rd.stmts = append(rd.stmts, stmts...)
-	if then != nil {
-		rd.then = append(rd.then, then)
-	}
+func (rd *round) empty() bool {
+	return len(rd.Kinds)+len(rd.Survived)+len(rd.Ends)+len(rd.Asks) == 0 && !rd.Adopt && !rd.Notify
 }
 
 // wakeAt asks for another round by a time.
-func (rd *round) wakeAt(t store.Time) {
-	if rd.next == 0 || t < rd.next {
-		rd.next = t
-	}
-}
+func (rd *round) wakeAt(t store.Time) { rd.next = min(cmp.Or(rd.next, t), t) }
 
 // waits reports whether t is still to come, and if so asks for a round then. One
 // that is more than longest away is from before the store's clock was set back.
@@ -164,44 +48,120 @@ func (rd *round) waits(t store.Time, longest time.Duration) bool {
 	return waits
 }
 
-func (rd *round) alarm() <-chan time.Time {
-	if rd.next == 0 {
-		return nil
+// round does all there is to do: it ends runs, frees what the dead held, and fills the free places.
+func (r *Runner) round(c context.Context, last bool) (store.Next, error) {
+	rd := r.plan(last)
+	switch {
+	case rd.empty() && rd.next != 0:
+		return store.Next{Idle: true, Wait: rd.next.Sub(rd.now)}, nil
+	case rd.empty() && last:
+		return store.Next{Idle: true}, nil
+	case rd.empty():
+		return store.Next{Idle: true, Wait: time.Hour}, nil
+	case len(rd.Ends) < manyEnds || len(rd.Asks) == 0:
+		return store.Next{}, r.exchange(c, rd)
 	}
-	return time.After(rd.next.Sub(rd.now))
+	ends, done := &round{ActionRound: store.ActionRound{Ends: rd.Ends, Notify: rd.Notify}, now: rd.now, ended: rd.ended}, make(chan error)
+	rd.Ends, rd.Notify = nil, false
+	go func() { done <- r.exchange(c, ends) }()
+	return store.Next{}, cmp.Or(r.exchange(c, rd), <-done)
 }
 
-// join publishes the kinds under a new lease.
-func (rd *round) join() {
-	if rd.joined != nil {
-		rd.lost, rd.joined = append(rd.lost, rd.joined), nil
-	}
-	type row struct {
-		Kind      string `json:"kind"`
-		State     State  `json:"state"`
-		Retention int64  `json:"retention"`
-	}
-	var rows []row
-	for _, k := range rd.kinds {
-		for _, state := range states[2:] {
-			rows = append(rows, row{k.name, state, k.retention.Microseconds()})
+func (r *Runner) plan(last bool) *round {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.look, r.check = r.heardPending.Swap(false) || r.look, r.heardCancelled.Swap(false) || r.check
+	rd := &round{lease: r.replica.Lease(), now: r.replica.Now()}
+	switch {
+	case last:
+		if len(r.held) > len(r.ended) || r.unanswered == r.joined { // what is left behind did not crash this process
+			r.leave()
+		}
+	case rd.lease == nil:
+		return rd
+	case rd.lease != r.joined:
+		r.leave()
+		rd.Lease, rd.Kinds = rd.lease.ID, map[string]time.Duration{}
+		for _, k := range r.kinds {
+			rd.Kinds[k.name] = k.retention
+		}
+		return rd
+	default:
+		rd.Lease = rd.lease.ID
+		if r.mayScan(rd) && r.check {
+			r.planCheck(rd)
+		}
+		if r.mayRun(rd.lease) {
+			r.planClaims(rd)
 		}
 	}
-	rd.add(func() { rd.joined, rd.look, rd.sweep = rd.lease, true, true },
-		store.SQL(`INSERT INTO lastcall_action_tallies (service, kind, state, retention)
-			SELECT $1, x.kind, x.state, x.retention FROM {rows $2 kind text, state text, retention bigint}
-			WHERE NOT EXISTS (SELECT 1 FROM lastcall_action_tallies t
-				WHERE t.service = $1 AND t.kind = x.kind AND t.state = x.state AND t.retention = x.retention) ORDER BY 2, 3
-			ON CONFLICT (service, kind, state) DO UPDATE SET retention = excluded.retention`, rd.service, store.Rows(rows)),
-		store.SQL(`INSERT INTO lastcall_action_kinds SELECT $1, x.kind FROM {rows $2 kind text} WHERE TRUE
-			ON CONFLICT DO NOTHING`, rd.lease.ID, store.Rows(rows)))
+	if len(r.survived) > 0 && !rd.waits(r.survivedAt, contended) {
+		rd.Survived = slices.Clone(r.survived)
+	}
+	r.planEnds(rd)
+	rd.Notify, r.notify = r.notify, false
+	return rd
 }
 
-// notify tells the other replicas of work that they could take.
-func (rd *round) notify() {
-	if rd.mustNotify {
-		rd.mustNotify = false
-		rd.add(nil, store.Notify(rd.service, workTopic))
-		rd.undo = append(rd.undo, func() { rd.mustNotify = true })
+// leave gives up the lease that was joined, if any.
+func (r *Runner) leave() {
+	if r.joined != nil {
+		r.survived, r.joined = append(r.survived, r.joined.ID), nil
 	}
+}
+
+// mayScan reports whether the time has come for what reads an index from its
+// start. If so, it has the queues read from there, should something have been added.
+//
+// While any session holds an old snapshot, PostgreSQL keeps an entry for every
+// operation since, and such a scan passes them all. So scans get a fifth of the
+// time, and between them each queue is read from where it was left.
+func (r *Runner) mayScan(rd *round) bool {
+	r.rewind = r.rewind || r.look
+	if !r.rewind && !r.check || rd.waits(r.scanAt, longestScanPause) {
+		return false
+	}
+	if r.rewind {
+		r.rewind, r.look = false, true
+		for _, k := range r.kinds {
+			k.from = 0
+		}
+	}
+	return true
+}
+
+func (r *Runner) exchange(c context.Context, rd *round) error {
+	answer, err := r.replica.ExchangeActions(c, rd.ActionRound)
+	var launched sync.WaitGroup
+	defer launched.Wait() // until each new run has had the processor, so that short ones end in time for the next round
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for i, ask := range rd.Asks {
+		if rd.asked[i].busy -= ask.Limit; err != nil && ask.Limit > 0 {
+			r.unanswered, r.check = rd.lease, true
+		}
+	}
+	if err != nil {
+		r.batch = max(1, min(r.batch/4, firstBatch)) // size may have been the cause
+		r.look, r.check, r.notify = true, r.check || rd.Adopt, r.notify || rd.Notify
+		return err
+	}
+	r.batch = min(2*r.batch, largeBatch)
+	if took := answer.Committed.Sub(rd.now); rd.scans {
+		r.scanAt = rd.now.Add(took + min(4*took, longestScanPause))
+	}
+	if rd.Kinds != nil {
+		r.joined, r.look, r.check = rd.lease, true, true
+	}
+	for i, lease := range rd.Survived {
+		if r.look, r.survivedAt = true, r.replica.Now().Add(contended); !answer.StillCounted[i] {
+			r.survived = slices.DeleteFunc(r.survived, func(id string) bool { return id == lease })
+		}
+	}
+	r.settleEnds(rd, answer)
+	r.settleClaims(rd, answer, &launched)
+	if rd.Adopt {
+		r.settleCheck(rd, answer)
+	}
+	return nil
 }

@@ -1,6 +1,7 @@
 package action
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"fmt"
@@ -8,32 +9,32 @@ import (
 
 	"github.com/lastcall/lastcall/internal/store"
 	"github.com/lastcall/lastcall/internal/valid"
+	"github.com/lastcall/lastcall/internal/work"
 )
 
 // A SubmitOption changes one submission.
 type SubmitOption func(*submission)
 
 type submission struct {
-	id, input, key string
-	tx             store.Tx
+	store.Submission
+	tx  store.Tx
+	err error // of an option
 }
 
 // Key makes a submission idempotent. While an operation of the kind has this
 // key, Submit returns that one, or ErrConflict if its input was different. A key
 // is one line of up to 512 bytes, and "" is none.
 func Key(key string) SubmitOption {
-	return func(s *submission) { s.key = strings.TrimSpace(key) }
+	return func(s *submission) { s.Key = strings.TrimSpace(key) }
 }
 
 // InTx submits inside a transaction on the store's database, whatever its search
 // path. The operation exists, and can start, only once that has committed. A
 // transaction on another database is refused.
 func InTx(tx *sql.Tx) SubmitOption {
-	return func(s *submission) {
-		s.tx = func(c context.Context, query string, args ...any) store.Row {
-			return tx.QueryRowContext(c, query, args...)
-		}
-	}
+	return inTx(tx == nil, func(c context.Context, query string, args ...any) store.Row {
+		return tx.QueryRowContext(c, query, args...)
+	})
 }
 
 // PgxTx is a pgx.Tx, described so that this package links no driver.
@@ -44,8 +45,14 @@ type PgxTx[Row interface{ Scan(...any) error }] interface {
 
 // InPgxTx is InTx for a pgx.Tx.
 func InPgxTx[Row interface{ Scan(...any) error }](tx PgxTx[Row]) SubmitOption {
+	return inTx(tx == nil, func(c context.Context, query string, args ...any) store.Row { return tx.QueryRow(c, query, args...) })
+}
+
+func inTx(isNil bool, tx store.Tx) SubmitOption {
 	return func(s *submission) {
-		s.tx = func(c context.Context, query string, args ...any) store.Row { return tx.QueryRow(c, query, args...) }
+		if s.tx = tx; isNil {
+			s.err = fmt.Errorf("the transaction is %w: it is nil", ErrInvalid)
+		}
 	}
 }
 
@@ -53,11 +60,11 @@ func InPgxTx[Row interface{ Scan(...any) error }](tx PgxTx[Row]) SubmitOption {
 // input with ErrTooLarge or ErrInvalid. After an error from the store the
 // operation may or may not exist: with a [Key], it is safe to submit again.
 func (k *Kind[In, Out]) Submit(c context.Context, in In, opts ...SubmitOption) (Operation, error) {
-	return k.store(c, in, newSubmission(opts))
+	return k.submit(c, in, newSubmission(opts))
 }
 
 func newSubmission(opts []SubmitOption) submission {
-	s := submission{id: newID()}
+	s := submission{Submission: store.Submission{ID: newID()}}
 	for _, apply := range opts {
 		if apply != nil {
 			apply(&s)
@@ -66,92 +73,49 @@ func newSubmission(opts []SubmitOption) submission {
 	return s
 }
 
-func (k *Kind[In, Out]) store(c context.Context, in In, s submission) (op Operation, err error) {
-	if s.input, err = encode("input", in); err == nil && !valid.Line(s.key, 512) {
+func (k *Kind[In, Out]) submit(c context.Context, in In, s submission) (_ Operation, err error) {
+	if s.Input, err = encode("input", in); err == nil && !valid.Line(s.Key, 512) {
 		err = refusal{fmt.Errorf("the idempotency key is %w: want one line of at most 512 bytes", ErrInvalid)}
 	}
+	var row store.Operation
 	// A key's first operation can be removed between the insert and the read.
-	for err == nil && op.ID == "" {
-		var first string
-		op, first, err = k.kind.submit(c, s)
-		if err == nil && op.ID != "" && s.key != "" && !sameInput[In](first, s.input) {
-			err = ErrConflict
-		}
+	for s.Kind, err = k.kind.name, cmp.Or(s.err, err); err == nil && row.ID == ""; {
+		row, err = k.kind.runner.insert(c, k.kind, s)
+	}
+	if err == nil && row.ID != s.ID && !sameInput[In](row.Input, s.Input) {
+		err = ErrConflict
 	}
 	if err != nil {
 		return Operation{}, fmt.Errorf("submit action %q: %w", k.kind.name, err)
 	}
-	return op, nil
+	return operationOf(row), nil
 }
 
-const (
-	insertSQL = `lastcall_actions (id, service, kind, key, input, created, due, state, holder, token, started)
-		SELECT $3, $1, $2, NULLIF($4, ''), $5, {now}, {now}, `
-	pendingSQL  = insertSQL + `'pending', NULL, 0, 0`
-	insertedSQL = ` ON CONFLICT DO NOTHING RETURNING ` + columns
-	byKeySQL    = `lastcall_actions WHERE service = $1 AND kind = $2 AND key = $3`
-)
-
-// submit returns the new operation, or else the one that has s's key, with its input.
-func (k *kind) submit(c context.Context, s submission) (op Operation, input string, err error) {
+// insert returns the new operation, or else the one that has s's key.
+func (r *Runner) insert(c context.Context, k *kind, s submission) (row store.Operation, err error) {
 	if s.tx != nil {
-		return k.submitWithin(c, s)
+		return r.replica.SubmitWithin(c, s.tx, s.Submission, func() { r.announce(false) })
 	}
-	insert := op.into(store.SQL(`INSERT INTO `+pendingSQL+` WHERE TRUE`+insertedSQL, k.service, k.name, s.id, s.key, s.input))
-	var stmts []store.Stmt
-
-	// Of submissions that overlap, only the first notifies, and the loop speaks for the rest.
-	told := k.submitting.Add(1) == 1
-	defer k.submitting.Add(-1)
-	place := k.reserve(s)
-	if place != nil {
-		told = false
-		insert.SQL = `INSERT INTO ` + insertSQL + `CASE WHEN may THEN 'running' ELSE 'pending' END, CASE WHEN may THEN $6 END,
-			CASE WHEN may THEN 1 ELSE 0 END, CASE WHEN may THEN {now} ELSE 0 END
-			FROM (SELECT ` + k.replica.MayClaim("$6") + ` AND NOT EXISTS (SELECT 1` + queueSQL + ` AND due >= $7 AND due <= {now}) AS may
-				LIMIT 1) AS m WHERE TRUE` + insertedSQL
-		insert.Args = append(insert.Args, place.claim.lease.ID, place.from)
-	} else if told {
-		stmts = append(stmts, store.Notify(k.service, workTopic))
+	// Of submissions that overlap, only the first notifies, and the next round speaks for the rest.
+	notified := r.submitting.Add(1) == 1
+	defer r.submitting.Add(-1)
+	if place := r.reserve(k, s.Submission); place != nil {
+		row, err = r.replica.SubmitClaimed(c, s.Submission, place.claim.lease.ID, place.from)
+		r.confirm(place, row, err)
+		notified = false
+	} else {
+		row, err = r.replica.Submit(c, s.Submission, notified)
 	}
-	var first Operation
-	if s.key != "" {
-		stmts = append(stmts, first.into(store.SQL(`SELECT `+columns+`, input FROM `+byKeySQL+` AND id <> $4`, k.service, k.name, s.key, s.id), &input))
+	if err == nil && row.ID == s.ID && State(row.State) == Pending {
+		r.announce(notified)
 	}
-	err = k.db.Run(c, append(stmts, insert)...)
-	if place != nil {
-		k.confirm(place, op, err)
-	}
-	if err != nil || op.ID == "" {
-		return first, input, err
-	}
-	if op.State == Pending {
-		k.announce(told)
-	}
-	return op, s.input, nil
+	return row, err
 }
 
-// submitWithin is submit in the author's transaction.
-func (k *kind) submitWithin(c context.Context, s submission) (op Operation, input string, err error) {
-	const insert, inserted = `INSERT INTO {schema}` + pendingSQL + ` WHERE {same database}`, ` RETURNING created, {transaction}`
-	sql := insert + inserted
-	if s.key != "" { // looking for a conflict makes an insert a tenth slower
-		sql = insert + ` ON CONFLICT DO NOTHING` + inserted
-	}
-	var created store.Time
-	err = k.db.Within(c, s.tx, store.SQL(sql, k.service, k.name, s.id, s.key, s.input).Into((*int64)(&created)), func() { k.announce(false) })
-	if err != nil || created != 0 {
-		return Operation{ID: s.id, Kind: k.name, State: Pending, Created: created.Time(), Due: created.Time()}, s.input, err
-	}
-	err = k.db.Within(c, s.tx, op.into(store.SQL(`SELECT `+columns+`, input, {transaction} FROM {schema}`+byKeySQL+` AND {same database}`,
-		k.service, k.name, s.key), &input), nil)
-	return op, input, err
-}
-
-// announce has the loop look for new work and, unless they were told, tell the other replicas.
-func (r *Runner) announce(told bool) {
+// announce has the next round look for new work, and tell the other replicas unless they were notified.
+func (r *Runner) announce(notified bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.look, r.mustNotify = true, r.mustNotify || !told
-	r.nudge()
+	r.look, r.notify = true, r.notify || !notified
+	work.Signal(r.wake)
 }

@@ -232,11 +232,9 @@ func TestRegistration(t *testing.T) {
 			t.Errorf("want %q: %s", want, svc.Output())
 		}
 	}
-	var got struct {
-		fx.In
-		Runner *action.Runner `optional:"true"`
-	}
-	if env.Start(t, db(), fx.Populate(&got)); got.Runner != nil {
-		t.Error("an app without actions has a runner")
+	var runner *action.Runner
+	env.Start(t, db(), fx.Populate(&runner))
+	if kinds, err := runner.Summary(t.Context()); err != nil || len(kinds) > 0 {
+		t.Errorf("an app without actions has the kinds %v: %v", kinds, err)
 	}
 }

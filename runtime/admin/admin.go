@@ -18,8 +18,8 @@ import (
 	"go.uber.org/fx"
 	"go.uber.org/zap"
 
-	"github.com/lastcall/lastcall/internal/adminhook"
 	"github.com/lastcall/lastcall/internal/env"
+	"github.com/lastcall/lastcall/internal/wiring"
 	"github.com/lastcall/lastcall/runtime"
 	"github.com/lastcall/lastcall/shutdown"
 )
@@ -41,20 +41,20 @@ type params struct {
 	Shutdown *shutdown.Coordinator
 	Probes   *runtime.Probes
 	Getenv   env.Source
-	Defaults defaults         `optional:"true"`
-	Socket   adminhook.Socket `optional:"true"`
+	Defaults defaults           `optional:"true"`
+	Socket   wiring.AdminSocket `optional:"true"`
 }
 
-func open(p params) (*Server, adminhook.Open, error) {
+func open(p params) (*Server, wiring.AdminOpen, error) {
 	settings, err := LoadSettings(p.Getenv, p.Defaults)
 	if err != nil {
-		return nil, adminhook.Open{}, err
+		return nil, wiring.AdminOpen{}, err
 	}
 	var socket net.Listener
 	if p.Socket != nil {
 		socket = p.Socket()
 	} else if socket, err = net.Listen("tcp", settings.Addr); err != nil {
-		return nil, adminhook.Open{}, &env.Error{Name: addrVariable, Value: settings.Addr, Err: err}
+		return nil, wiring.AdminOpen{}, &env.Error{Name: addrVariable, Value: settings.Addr, Err: err}
 	}
 
 	s := new(Server)
@@ -69,7 +69,7 @@ func open(p params) (*Server, adminhook.Open, error) {
 		}
 		s.mux.ServeHTTP(w, r)
 	})))
-	return s, adminhook.Open{}, nil
+	return s, wiring.AdminOpen{}, nil
 }
 
 // serve runs a server until the exit, which cuts its connections and waits for them.

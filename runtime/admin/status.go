@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/lastcall/lastcall/internal/overview"
+	"github.com/lastcall/lastcall/internal/wiring"
+	"github.com/lastcall/lastcall/internal/work"
 	"github.com/lastcall/lastcall/release"
 	"github.com/lastcall/lastcall/release/action"
 	"github.com/lastcall/lastcall/shutdown"
@@ -41,7 +43,7 @@ type status struct {
 	Store    *storeStatus              `json:"store,omitempty"`
 	Shutdown *progress                 `json:"shutdown,omitempty"`
 	Faults   list[shutdown.Unfinished] `json:"unfinished"`
-	InFlight list[shutdown.Activity]   `json:"in_flight"`
+	InFlight list[work.Activity]       `json:"in_flight"`
 	Tasks    taskPage                  `json:"tasks"`
 	Actions  *actions                  `json:"actions,omitempty"`
 }
@@ -57,12 +59,12 @@ type storeStatus struct {
 }
 
 type progress struct {
-	Cause     string                  `json:"cause"`
-	Entered   map[string]time.Time    `json:"entered"`
-	DrainEnd  time.Time               `json:"drain_end"`
-	BudgetEnd time.Time               `json:"budget_end"`
-	Exit      time.Time               `json:"exit_by"`
-	Awaited   list[shutdown.Activity] `json:"waiting_for"`
+	Cause     string               `json:"cause"`
+	Entered   map[string]time.Time `json:"entered"`
+	DrainEnd  time.Time            `json:"drain_end"`
+	BudgetEnd time.Time            `json:"budget_end"`
+	Exit      time.Time            `json:"exit_by"`
+	Awaited   list[work.Activity]  `json:"waiting_for"`
 }
 
 // list is the first items of a list that can be long.
@@ -93,15 +95,16 @@ func (b *board) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	for _, t := range picked {
 		s.Tasks.Items = append(s.Tasks.Items, b.describe(t, asOf))
 	}
-	if o.Kinds != nil {
+	if len(o.Kinds) > 0 {
 		s.Actions = &actions{first(o.Kinds), first(o.Latest)}
 	}
 	if b.Replica != nil {
-		s.Store = &storeStatus{o.Fleet, errorText(o.StoreErr)}
+		s.Store = &storeStatus{o.Fleet, work.Text(o.StoreErr)}
 	}
 
-	p := b.Shutdown.Progress()
-	s.Role, s.Stage, s.Faults, s.InFlight = b.Release.Role(), p.Stage.String(), first(p.Unfinished), first(b.Shutdown.Running())
+	p := wiring.Of(b.Shutdown).Progress()
+	running := b.Engine().Running(func(work.Kind, bool) bool { return true })
+	s.Role, s.Stage, s.Faults, s.InFlight = b.Release.Role(), p.Stage.String(), first(p.Unfinished), first(running)
 	if p.Stage >= shutdown.Notice {
 		s.Shutdown = &progress{p.Cause, map[string]time.Time{}, p.DrainEnd, p.BudgetEnd, p.Exit, first(p.Awaited)}
 		for stage := shutdown.Notice; stage <= p.Stage; stage++ {

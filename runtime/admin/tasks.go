@@ -10,7 +10,7 @@ import (
 
 	"github.com/lastcall/lastcall/ctx"
 	"github.com/lastcall/lastcall/internal/overview"
-	"github.com/lastcall/lastcall/internal/store"
+	"github.com/lastcall/lastcall/internal/work"
 )
 
 const (
@@ -104,7 +104,7 @@ type run struct {
 func (b *board) describe(t *overview.Task, now time.Time) task {
 	d := task{
 		Name: t.Name, Schedule: t.Schedule, State: t.State(now), EveryReplica: t.EveryReplica, Next: t.Next,
-		LastSuccess: t.LastSuccess, LastFailure: t.LastFailure, LastError: errorText(t.LastError),
+		LastSuccess: t.LastSuccess, LastFailure: t.LastFailure, LastError: work.Text(t.LastError),
 		Runs: t.Runs, Failures: t.Failures, Skipped: t.Skipped,
 	}
 	if t.Running {
@@ -117,12 +117,4 @@ func (b *board) describe(t *overview.Task, now time.Time) task {
 		d.Recent = b.strips.of(t.Status)
 	}
 	return d
-}
-
-// errorText is bounded, and survives an Error method that panics.
-func errorText(err error) string {
-	if err == nil {
-		return ""
-	}
-	return store.Text(fmt.Sprint(err))
 }

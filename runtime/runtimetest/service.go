@@ -21,8 +21,9 @@ import (
 
 	"go.uber.org/fx"
 
-	"github.com/lastcall/lastcall/internal/adminhook"
 	"github.com/lastcall/lastcall/internal/proc"
+	"github.com/lastcall/lastcall/internal/wiring"
+	"github.com/lastcall/lastcall/internal/work"
 	"github.com/lastcall/lastcall/runtime"
 	"github.com/lastcall/lastcall/shutdown"
 )
@@ -86,14 +87,19 @@ func (e Env) Launch(t testing.TB, opts ...fx.Option) *Service {
 	}
 	host := runtime.Host{Signals: s.signals, Listener: network, Output: &s.log, Getenv: func(name string) string { return e[name] }}
 	if e["LASTCALL_ADMIN_ADDR"] == "" {
-		opts = append([]fx.Option{fx.Supply(adminhook.Socket(func() net.Listener { return admin }))}, opts...)
+		opts = append([]fx.Option{fx.Supply(wiring.AdminSocket(func() net.Listener { return admin }))}, opts...)
 	}
+	testOver := make(chan struct{}) // a goroutine that called Fatal would otherwise outlast the test
 	go func() {
 		defer close(s.done)
 		defer admin.Close()
-		s.report = runtime.Run(host, fx.Options(opts...), fx.Invoke(func(sd *shutdown.Coordinator) { s.sd <- sd }))
+		s.report = runtime.Run(host, fx.Module("runtimetest", fx.Invoke(func(sd *shutdown.Coordinator) {
+			wiring.Of(sd).AfterFatal = testOver
+			s.sd <- sd
+		})), fx.Options(opts...))
 	}()
 	t.Cleanup(func() {
+		defer close(testOver)
 		unseen := false
 		s.seen.Do(func() { unseen = true })
 		if report := s.Stop(); unseen && report.ExitCode != 0 {
@@ -133,7 +139,7 @@ func (s *Service) Call(method, path, body string) Response {
 // under testing/synctest.
 func (s *Service) Advance(d time.Duration) {
 	s.t.Helper()
-	if err := shutdown.Recover(func() error { synctest.Wait(); return nil }); err != nil {
+	if err := work.Recover(func() error { synctest.Wait(); return nil }); err != nil {
 		s.t.Fatalf("Advance needs synctest.Test around Start: %v", err)
 	}
 	time.Sleep(d)

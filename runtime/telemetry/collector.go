@@ -8,6 +8,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/lastcall/lastcall/internal/overview"
+	"github.com/lastcall/lastcall/internal/wiring"
+	"github.com/lastcall/lastcall/internal/work"
 	"github.com/lastcall/lastcall/release"
 	"github.com/lastcall/lastcall/release/action"
 	"github.com/lastcall/lastcall/runtime"
@@ -79,6 +81,7 @@ func (s scrape) time(m metric, t time.Time, labels ...string) {
 type collector struct {
 	overview.Source
 	mux            *runtime.Mux
+	runs           runsByKind
 	tasks, actions *runs
 	routes         labels
 
@@ -88,13 +91,10 @@ type collector struct {
 }
 
 func newCollector(source overview.Source, mux *runtime.Mux) *collector {
-	k := &collector{Source: source, mux: mux, skipped: map[string]int{}}
-	k.tasks, k.actions = newRuns("task", "task"), newRuns("action", "kind")
+	k := &collector{Source: source, mux: mux, runs: newRunsByKind(), skipped: map[string]int{}}
+	k.tasks, k.actions = k.runs[work.Task.String()], k.runs[work.Action.String()]
 	k.tasks.reserve = k.likelyStatic
-	source.Scheduler.Observe(k.tasks)
-	if source.Actions != nil {
-		source.Actions.Observe(k.actions)
-	}
+	source.Engine().Observe(k.runs)
 	return k
 }
 
@@ -102,17 +102,13 @@ func (k *collector) Describe(to chan<- *prometheus.Desc) {
 	for _, d := range described {
 		to <- d
 	}
-	for _, vector := range k.vectors() {
+	for _, vector := range k.runs.vectors() {
 		vector.Describe(to)
 	}
 }
 
-func (k *collector) vectors() []prometheus.Collector {
-	return append(k.tasks.collectors(), k.actions.collectors()...)
-}
-
 func (k *collector) Collect(to chan<- prometheus.Metric) {
-	s, p := scrape(to), k.Shutdown.Progress()
+	s, p := scrape(to), wiring.Of(k.Shutdown).Progress()
 	s.value(info, 1, strings.ToValidUTF8(k.Release.Name(), "\uFFFD"))
 	active := k.Release.Role() == release.Active
 	s.flag(role, active, string(release.Active))
@@ -125,7 +121,7 @@ func (k *collector) Collect(to chan<- prometheus.Metric) {
 	if p.Stage > shutdown.Starting {
 		k.collectWork(s)
 	}
-	for _, vector := range k.vectors() {
+	for _, vector := range k.runs.vectors() {
 		vector.Collect(to)
 	}
 }

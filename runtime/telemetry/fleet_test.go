@@ -61,7 +61,7 @@ func TestActions(t *testing.T) {
 		return m["actions{export,succeeded}"] == 1 && m["actions_stranded{export}"] == 0 && m["action_runs_total{export,succeeded}"] == 1
 	})
 	active.Stop()
-	if got := spans(); !slices.Equal(got, []string{"action export succeeded"}) {
+	if got := spans(); !slices.Equal(got, []string{"action export succeeded", "closer actions succeeded", "closer claims succeeded", "closer store succeeded"}) {
 		t.Errorf("spans %q", got)
 	}
 }

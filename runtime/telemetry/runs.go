@@ -1,6 +1,7 @@
 package telemetry
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -8,11 +9,23 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/lastcall/lastcall/ctx"
+	"github.com/lastcall/lastcall/internal/work"
 )
 
 var outcomes = []ctx.Outcome{ctx.Succeeded, ctx.Failed, ctx.TimedOut, ctx.Cancelled}
 
-// runs counts and times the runs of tasks, or those of actions.
+// runsByKind has the metrics of each kind of work, by its noun.
+type runsByKind map[string]*runs
+
+func newRunsByKind() runsByKind {
+	labels, all := map[string]string{"task": "task", "action": "kind"}, runsByKind{}
+	for _, noun := range work.Observed() {
+		all[noun] = newRuns(noun, cmp.Or(labels[noun], "name"))
+	}
+	return all
+}
+
+// runs counts and times the runs of one kind.
 type runs struct {
 	labels
 	total              *prometheus.CounterVec
@@ -54,17 +67,19 @@ func (r *runs) series(label string) *series {
 	return s
 }
 
-func (r *runs) Observe(c context.Context, run ctx.Run) (context.Context, func(ctx.Outcome, error)) {
+func (all runsByKind) Observe(c context.Context, run ctx.Run) (context.Context, func(ctx.Outcome, error)) {
+	r := all[run.Kind]
 	s, began := r.series(r.of(run.Name)), time.Now()
-	if !run.Slot.IsZero() {
-		s.lateness.Observe(max(0, began.Sub(run.Slot).Seconds()))
-	}
+	s.lateness.Observe(max(0, began.Sub(run.Slot).Seconds()))
 	return c, func(outcome ctx.Outcome, _ error) {
 		s.duration.Observe(time.Since(began).Seconds())
 		s.total[outcome].Inc()
 	}
 }
 
-func (r *runs) collectors() []prometheus.Collector {
-	return []prometheus.Collector{r.total, r.duration, r.lateness}
+func (all runsByKind) vectors() (vectors []prometheus.Collector) {
+	for _, r := range all {
+		vectors = append(vectors, r.total, r.duration, r.lateness)
+	}
+	return vectors
 }

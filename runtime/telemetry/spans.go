@@ -1,9 +1,7 @@
 package telemetry
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -14,7 +12,8 @@ import (
 	"github.com/lastcall/lastcall/ctx"
 	"github.com/lastcall/lastcall/internal/env"
 	"github.com/lastcall/lastcall/internal/overview"
-	"github.com/lastcall/lastcall/internal/store"
+	"github.com/lastcall/lastcall/internal/valid"
+	"github.com/lastcall/lastcall/internal/work"
 	"github.com/lastcall/lastcall/shutdown"
 )
 
@@ -37,11 +36,7 @@ func startTraces(p tracesParams, source overview.Source) error {
 	if f, ok := provider.(flusher); ok {
 		flushWhileStopping(source.Shutdown, f)
 	}
-	observer := spans{provider.Tracer("github.com/lastcall/lastcall")}
-	source.Scheduler.Observe(observer)
-	if source.Actions != nil {
-		source.Actions.Observe(observer)
-	}
+	source.Engine().Observe(spans{provider.Tracer("github.com/lastcall/lastcall")})
 	return nil
 }
 
@@ -77,23 +72,23 @@ func flushWhileStopping(sd *shutdown.Coordinator, f flusher) {
 type spans struct{ tracer trace.Tracer }
 
 func (s spans) Observe(c context.Context, run ctx.Run) (context.Context, func(ctx.Outcome, error)) {
-	kind := cmp.Or(run.Kind, "task")
 	attributes := []attribute.KeyValue{
-		attribute.String("lastcall."+kind, run.Name),
+		attribute.String("lastcall."+run.Kind, valid.Text(run.Name)), // invalid UTF-8 would fail the whole batch
 		attribute.Stringer("lastcall.run", run.ID),
 		attribute.Int("lastcall.attempt", run.Attempt),
-	}
-	if !run.Slot.IsZero() {
-		attributes = append(attributes, attribute.String("lastcall.slot", run.Slot.UTC().Format(time.RFC3339Nano)))
+		attribute.String("lastcall.slot", run.Slot.UTC().Format(time.RFC3339Nano)),
 	}
 	if run.Token != 0 {
 		attributes = append(attributes, attribute.Int64("lastcall.token", run.Token))
 	}
-	c, span := s.tracer.Start(c, kind+" "+run.Name, trace.WithAttributes(attributes...))
+	inSpan, span := s.tracer.Start(c, run.Kind+" "+valid.Text(run.Name), trace.WithAttributes(attributes...))
+	if run.Kind != work.Worker.String() { // all that a worker ever does would be one trace
+		c = inSpan
+	}
 	return c, func(outcome ctx.Outcome, err error) {
 		span.SetAttributes(attribute.String("lastcall.outcome", string(outcome)))
 		if outcome == ctx.Failed || outcome == ctx.TimedOut {
-			span.SetStatus(codes.Error, store.Text(fmt.Sprint(err))) // invalid UTF-8 would fail the whole batch
+			span.SetStatus(codes.Error, work.Text(err))
 		}
 		span.End()
 	}

@@ -134,7 +134,11 @@ func TestSpansReachACollector(t *testing.T) {
 		// The hook waits for the span, since a busy machine can use up the exit's second.
 		runOnce(t, endpoint, protocol, fx.Invoke(func(lc fx.Lifecycle) {
 			lc.Append(fx.StopHook(func() {
-				if text := <-s.got; !strings.Contains(text, `"task sync"`) || !strings.Contains(text, `"shop"`) {
+				text := <-s.got
+				if !strings.Contains(text, `"task `) { // the span of this hook, in the service before
+					text = <-s.got
+				}
+				if !strings.Contains(text, `"task sync"`) || !strings.Contains(text, `"shop"`) {
 					t.Errorf("over %q the collector got: %s", protocol, text)
 				}
 			}))

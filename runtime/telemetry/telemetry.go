@@ -1,5 +1,6 @@
 // Package telemetry gives a service Prometheus metrics, and an OpenTelemetry span
-// for each run of a task or action. alerts.yml has rules for the metrics.
+// for each run of a task, action, worker, job, message, hook or closer. alerts.yml
+// has rules for the metrics.
 //
 // Its labels are bounded however many tasks there are, and neither a store nor a
 // collector that is down can hold up a scrape or spoil an exit.

@@ -7,7 +7,7 @@ import (
 	"go.uber.org/fx"
 	"go.uber.org/zap"
 
-	"github.com/lastcall/lastcall/ctx"
+	"github.com/lastcall/lastcall/internal/work"
 	"github.com/lastcall/lastcall/shutdown"
 )
 
@@ -42,49 +42,52 @@ func StartConsumer[M any](r Runner, name string, concurrency int, fetch func(c c
 		return err
 	}
 	con := &consumer[M]{
-		sd: r.Coordinator, log: r.authorLog(), work: shutdown.NewWork(shutdown.Message, name),
+		sd: r.Coordinator, engine: r.engine(), log: r.authorLog(), name: name,
 		fetch: fetch, handle: handle, busy: make(chan struct{}, concurrency),
 	}
-	c := ctx.WithLogger(context.Background(), con.log.With(zap.String("fetch", name)))
-	return con.sd.Go(c, shutdown.NewWork(shutdown.Fetch, name), con.consume)
+	fetching := work.Work{Kind: work.Fetch, Name: name}
+	return con.engine.Go(fetching.Context(context.Background(), con.log.With(fetching.Field())), fetching, func(run *work.Run) {
+		if r := run.Await(work.Plan{}, con.consume); r.Err != nil {
+			con.sd.Fail(fetching.String(), r.Err)
+		}
+	})
 }
 
-const (
-	firstRetry   = 100 * time.Millisecond
-	longestRetry = 10 * time.Second
-	emptyEvery   = 100 * time.Millisecond // the pace of a fetch that does not wait
-)
+const emptyEvery = 100 * time.Millisecond // the pace of a fetch that does not wait
+
+var fetchBackoff = work.Backoff{First: 100 * time.Millisecond, Longest: 10 * time.Second}
 
 type consumer[M any] struct {
 	sd     *shutdown.Coordinator
+	engine *work.Engine
 	log    *zap.Logger
-	work   *shutdown.Work
+	name   string
 	fetch  func(context.Context, int) ([]M, error)
 	handle func(context.Context, M) error
 	busy   chan struct{} // holds a token for each message; only consume adds them
 }
 
-// consume is one run of a Fetch, so the shutdown cannot find the tracker empty
+// consume is one run of a Fetch, so the shutdown cannot find the engine idle
 // between a fetch and its messages.
 func (con *consumer[M]) consume(c context.Context) error {
-	retry := backoff{first: firstRetry, longest: longestRetry}
-	for con.awaitRoom(c) {
+	for failures := 0; con.awaitRoom(c); {
 		began := time.Now()
 		messages, err := con.fetch(c, cap(con.busy)-len(con.busy))
 		for _, m := range messages {
 			con.dispatch(m)
 		}
 		if err == nil || len(messages) > 0 {
-			retry.reset()
+			failures = 0
 		}
 		switch {
 		case c.Err() != nil:
 		case err != nil:
-			wait := retry.next()
-			con.sd.Log().Error("fetch failed", zap.String("fetch", con.work.Name()), zap.Error(err), zap.Stringer("retry_in", wait))
-			pause(con.sd, wait)
+			failures++
+			wait := fetchBackoff.After(failures)
+			con.sd.Log().With(zap.String("fetch", con.name)).Error("fetch failed", append(work.ErrorFields(err), zap.Stringer("retry_in", wait))...)
+			work.Sleep(c, wait, nil)
 		case len(messages) == 0:
-			pause(con.sd, emptyEvery-time.Since(began))
+			work.Sleep(c, emptyEvery-time.Since(began), nil)
 		}
 	}
 	return nil
@@ -102,19 +105,20 @@ func (con *consumer[M]) awaitRoom(c context.Context) bool {
 
 func (con *consumer[M]) dispatch(m M) {
 	con.busy <- struct{}{} // waits only if fetch went over its limit
-	run, err := con.sd.Admit(ctx.WithRun(context.Background(), con.log, newRun("message", con.work.Name())), con.work)
+	message := work.Work{Kind: work.Message, Name: con.name}
+	run, err := con.engine.Admit(context.Background(), message)
 	if err != nil {
 		<-con.busy
-		con.sd.Incomplete(con.work.String() + " was fetched but did not run")
+		con.sd.Incomplete(message.String() + " was fetched but did not run")
 		return
 	}
 	go func() {
-		defer func() { <-con.busy }()
-		handleOne(run, con.handle, m, con.failed)
+		defer func() { run.Release(); <-con.busy }()
+		details := run.Details(run.Admitted())
+		run.Execute(work.Plan{Details: details, Log: con.log}, func(c context.Context) error { return con.handle(c, m) }, func(r work.Result) {
+			if r.Err != nil {
+				con.sd.Log().Error("message failed", append(details.Fields(), work.ErrorFields(r.Err)...)...)
+			}
+		})
 	}()
-}
-
-func (con *consumer[M]) failed(c context.Context, err error) {
-	run, _ := ctx.RunOf(c)
-	con.sd.Log().Error("message failed", append(run.Fields(), shutdown.ErrorFields(err)...)...)
 }

@@ -10,6 +10,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/lastcall/lastcall/ctx"
+	"github.com/lastcall/lastcall/internal/scope"
+	"github.com/lastcall/lastcall/internal/work"
 	"github.com/lastcall/lastcall/shutdown"
 )
 
@@ -42,7 +44,8 @@ func JobsFunc[J any](name string, size, queue int, handle func(context.Context, 
 // It is safe for concurrent use, and has no goroutine while it is idle.
 type Pool[J any] struct {
 	sd           *shutdown.Coordinator
-	work         *shutdown.Work
+	engine       *work.Engine
+	work         work.Work
 	handle       func(context.Context, J) error
 	logged       context.Context // has the logger for a job that brings none
 	full, closed error
@@ -56,7 +59,7 @@ type Pool[J any] struct {
 type job[J any] struct {
 	kept
 	value J
-	run   *shutdown.Run
+	run   *work.Run
 	next  *job[J]
 }
 
@@ -70,11 +73,13 @@ func NewPool[J any](r Runner, name string, size, queue int, handle func(context.
 	if err := invalid("pool", name, handle == nil, within("size", size, 1), within("queue", queue, 0)); err != nil {
 		return nil, err
 	}
+	w := work.Work{Kind: work.Job, Name: name}
 	return &Pool[J]{
 		sd:     r.Coordinator,
-		work:   shutdown.NewWork(shutdown.Job, name),
+		engine: r.engine(),
+		work:   w,
 		handle: handle,
-		logged: ctx.WithLogger(context.Background(), r.authorLog().With(zap.String("job", name))),
+		logged: w.Context(context.Background(), r.authorLog().With(w.Field())),
 		full:   fmt.Errorf("pool %q: %w", name, ErrFull),
 		closed: fmt.Errorf("pool %q: %w", name, ErrClosed),
 		room:   make(chan struct{}, size+queue),
@@ -120,7 +125,7 @@ func (p *Pool[J]) SubmitWait(c context.Context, value J) error {
 
 func (p *Pool[J]) admit(c context.Context, value J) (j *job[J], err error) {
 	j = &job[J]{kept: kept{p.logged, context.WithoutCancel(c)}, value: value}
-	if j.run, err = p.sd.Admit(&j.kept, p.work); err != nil {
+	if j.run, err = p.engine.Admit(&j.kept, p.work); err != nil {
 		return nil, p.closed
 	}
 	return j, nil
@@ -164,25 +169,30 @@ func (p *Pool[J]) serve(j *job[J]) {
 			go func() { p.serve(p.after()) }()
 		}
 	}()
-	for started := p.sd.AwaitStart(); j != nil; j = p.after() {
-		if started {
-			handleOne(j.run, p.handle, j.value, p.failed)
-		} else {
-			p.sd.Incomplete(p.work.String() + " did not run: the service did not start")
-			j.run.Done()
-		}
+	for started := p.engine.AwaitStart(); j != nil; j = p.after() {
+		p.execute(j, started)
 	}
 }
 
-func (p *Pool[J]) failed(c context.Context, err error) {
-	fields := []zap.Field{zap.String("job", p.work.Name())}
-	if route := ctx.Route(c); route != "" {
-		fields = append(fields, zap.String("route", route), zap.String("request_id", ctx.RequestID(c)))
+func (p *Pool[J]) execute(j *job[J], started bool) {
+	defer j.run.Release()
+	if !started {
+		p.sd.Incomplete(p.work.String() + " did not run: the service did not start")
+		return
 	}
-	if run, ok := ctx.RunOf(c); ok {
-		fields = append(fields, run.Fields()...)
-	}
-	p.sd.Log().Error("job failed", append(fields, shutdown.ErrorFields(err)...)...)
+	j.run.Execute(work.Plan{}, func(c context.Context) error { return p.handle(c, j.value) }, func(r work.Result) {
+		if r.Err == nil {
+			return
+		}
+		fields := []zap.Field{p.work.Field()}
+		if request, ok := j.Value(scope.RequestKey).(*scope.Request); ok {
+			fields = append(fields, request.Fields()...)
+		}
+		if run, ok := ctx.RunOf(j); ok {
+			fields = append(fields, run.Fields()...)
+		}
+		p.sd.Log().Error("job failed", append(fields, work.ErrorFields(r.Err)...)...)
+	})
 }
 
 // kept is a context that never ends. Its values are the submitter's, and failing

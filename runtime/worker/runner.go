@@ -14,12 +14,12 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"time"
 
 	"go.uber.org/fx"
 	"go.uber.org/zap"
 
-	"github.com/lastcall/lastcall/ctx"
+	"github.com/lastcall/lastcall/internal/wiring"
+	"github.com/lastcall/lastcall/internal/work"
 	"github.com/lastcall/lastcall/shutdown"
 )
 
@@ -34,18 +34,13 @@ type Runner struct {
 // most bounds a pool's size, its queue and a consumer's concurrency.
 const most = 10_000_000
 
-var (
-	errNil    = errors.New("the function is nil")
-	errExited = errors.New("its goroutine exited without returning")
-)
-
 // invalid names the work that a registration's faults belong to, if it has any.
 func invalid(noun, name string, isNil bool, faults ...error) error {
 	if strings.TrimSpace(name) == "" {
 		faults = append(faults, errors.New("the name is empty"))
 	}
 	if isNil {
-		faults = append(faults, errNil)
+		faults = append(faults, errors.New("the function is nil"))
 	}
 	if err := errors.Join(faults...); err != nil {
 		return fmt.Errorf("%s %q: %w", noun, name, err)
@@ -64,9 +59,7 @@ func within(what string, n, least int) error {
 // through the coordinator's, which cannot block.
 func (r Runner) authorLog() *zap.Logger { return r.Logger.WithOptions(r.Coordinator.OnFatal()) }
 
-func newRun(kind, name string) ctx.Run {
-	return ctx.Run{Kind: kind, Name: name, ID: ctx.NewID(), Slot: time.Now(), Attempt: 1}
-}
+func (r Runner) engine() *work.Engine { return wiring.Of(r.Coordinator).Engine }
 
 // bind fixes a method's receiver. A nil method stays nil, to be refused.
 func bind[T, V any](method func(T, context.Context, V) error, receiver T) func(context.Context, V) error {
@@ -74,20 +67,4 @@ func bind[T, V any](method func(T, context.Context, V) error, receiver T) func(c
 		return nil
 	}
 	return func(c context.Context, v V) error { return method(receiver, c, v) }
-}
-
-// handleOne is the whole run of a job or message. One that the report has as
-// dropped is not called, and has no failure of its own.
-func handleOne[V any](run *shutdown.Run, handle func(context.Context, V) error, v V, failed func(context.Context, error)) {
-	defer run.Done()
-	called, err := false, errExited
-	defer func() {
-		if called && err != nil {
-			failed(run.Context(), err)
-		}
-	}()
-	err = run.Do(func(c context.Context) error {
-		called = true
-		return handle(c, v)
-	})
 }

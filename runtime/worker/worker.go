@@ -10,6 +10,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/lastcall/lastcall/ctx"
+	"github.com/lastcall/lastcall/internal/valid"
+	"github.com/lastcall/lastcall/internal/work"
 	"github.com/lastcall/lastcall/shutdown"
 )
 
@@ -33,13 +35,14 @@ type Option func(*worker) error
 
 // Restart runs a worker again when it fails, in place of shutting down: after
 // first, then twice as long each time, up to longest. A run that has lasted
-// longest starts the waits over. None restarts once a shutdown has begun.
+// longest starts the waits over. None restarts once a shutdown has begun, or
+// after an error that is periodic.Permanent.
 func Restart(first, longest time.Duration) Option {
 	return func(w *worker) error {
 		if first <= 0 || longest < first {
 			return fmt.Errorf("option Restart: want a first wait above zero and a longest one no shorter, not %v and %v", first, longest)
 		}
-		w.restart = &backoff{first: first, longest: longest}
+		w.restart = &work.Backoff{First: first, Longest: longest}
 		return nil
 	}
 }
@@ -51,61 +54,59 @@ func Restart(first, longest time.Duration) Option {
 // returns at all before a shutdown. Without [Restart] that shuts the service
 // down, with exit code 3.
 func (r Runner) Go(name string, run func(context.Context) error, opts ...Option) error {
-	w := &worker{sd: r.Coordinator, log: r.authorLog(), name: name, run: run}
-	var faults []error
-	for _, apply := range opts {
-		if apply != nil {
-			faults = append(faults, apply(w))
-		}
-	}
-	if err := invalid("worker", name, run == nil, faults...); err != nil {
+	w := &worker{sd: r.Coordinator, engine: r.engine(), log: r.authorLog(), fn: run}
+	if err := invalid("worker", name, run == nil, valid.Options(w, opts)); err != nil {
 		return err
 	}
-	return w.sd.Go(context.Background(), shutdown.NewWork(shutdown.Worker, name), w.supervise)
+	return w.engine.Go(context.Background(), work.Work{Kind: work.Worker, Name: name}, w.supervise)
 }
 
 type worker struct {
 	sd      *shutdown.Coordinator
+	engine  *work.Engine
 	log     *zap.Logger
-	name    string
-	run     func(context.Context) error
-	restart *backoff // nil if a failure is the service's
+	fn      func(context.Context) error
+	restart *work.Backoff // nil if a failure is the service's
 }
 
-var errReturned = errors.New("it returned before the shutdown")
+// attempt makes it an error to return before the shutdown, and none to return for
+// it: a worker can learn of it before it is cancelled, from a closed pool.
+func (w *worker) attempt(c context.Context) error {
+	switch err := work.Readable(w.fn(c)); {
+	case w.engine.Stopping() && errors.Is(err, ctx.ErrShutdown):
+		return nil
+	case !w.engine.Stopping() && err == nil:
+		return errors.New("it returned before the shutdown")
+	default:
+		return err
+	}
+}
 
-func (w *worker) supervise(c context.Context) error {
-	for details := newRun("worker", w.name); ; details.Attempt++ {
-		began := time.Now()
-		err := shutdown.Recover(func() error { return w.run(ctx.WithRun(c, w.log, details)) })
-		_, panicked := errors.AsType[*shutdown.Panic](err)
-		// A worker can learn of the shutdown before it is cancelled, from a closed pool.
-		if stopping(w.sd) && !panicked && (err == nil || errors.Is(err, ctx.ErrShutdown)) {
-			return nil
-		}
-		if err == nil {
-			err = errReturned
-		}
-		log := w.sd.Log().With(details.Fields()...).With(zap.Int("attempt", details.Attempt))
-
+func (w *worker) supervise(run *work.Run) {
+	plan := work.Plan{Details: run.Details(time.Now()), Log: w.log}
+	for failures := 1; ; failures++ {
+		r := run.Await(plan, w.attempt)
+		log := w.sd.Log().With(plan.Details.Fields()...).With(zap.Int("attempt", r.Attempt))
 		switch {
-		case c.Err() != nil && !panicked && !errors.Is(err, context.Canceled):
-			log.Warn("worker stopped with an error", zap.Error(err))
-			return nil
-		case c.Err() != nil || w.restart == nil:
-			return err
-		case stopping(w.sd):
-			log.Error("worker failed", shutdown.ErrorFields(err)...)
-			return nil
+		case !r.Failed():
+			if r.Err != nil && !errors.Is(r.Err, context.Canceled) {
+				log.Warn("worker stopped with an error", work.ErrorFields(r.Err)...)
+			}
+			return
+		case w.restart == nil || run.Context().Err() != nil || work.IsPermanent(r.Err):
+			w.sd.Fail(run.Work().String(), r.Err)
+			return
+		case w.engine.Stopping():
+			log.Error("worker failed", work.ErrorFields(r.Err)...)
+			return
+		case time.Since(plan.Details.Slot) >= w.restart.Longest:
+			failures = 1
 		}
-
-		if time.Since(began) >= w.restart.longest {
-			w.restart.reset()
+		wait := w.restart.After(failures)
+		log.Error("worker failed", append(work.ErrorFields(r.Err), zap.Stringer("restart_in", wait))...)
+		if !work.Sleep(w.engine.Notice, wait, nil) {
+			return
 		}
-		wait := w.restart.next()
-		log.Error("worker failed", append(shutdown.ErrorFields(err), zap.Stringer("restart_in", wait))...)
-		if !pause(w.sd, wait) {
-			return nil
-		}
+		plan.Details.Slot, plan.Details.Attempt = time.Now(), r.Attempt+1
 	}
 }

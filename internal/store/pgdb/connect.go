@@ -98,7 +98,7 @@ func (d *db) greet(c context.Context, conn *pgx.Conn) error {
 	pg := conn.PgConn()
 	// One character that it could not store would fail a whole round, for ever.
 	if encoding := pg.ParameterStatus("server_encoding"); !slices.Contains([]string{"", "UTF8", "SQL_ASCII"}, encoding) {
-		return store.Permanent(fmt.Errorf("the database's encoding is %s: the store needs UTF8", encoding))
+		return store.BadSetup{Err: fmt.Errorf("the database's encoding is %s: the store needs UTF8", encoding)}
 	}
 	// pgx quotes values only under this setting. A pooler keeps it for each client.
 	if pg.ParameterStatus("standard_conforming_strings") != "on" {

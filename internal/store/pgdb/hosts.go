@@ -53,7 +53,7 @@ func chooseHost(c context.Context, config *pgconn.Config) error {
 			if a.err == nil {
 				*config = *a.host
 			}
-			if a.err == nil || store.IsPermanent(classify(a.err)) {
+			if a.err == nil || store.IsBadSetup(classify(a.err)) {
 				return a.err
 			}
 			failures = append(failures, a.err)

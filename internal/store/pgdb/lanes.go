@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/lastcall/lastcall/internal/store"
+	"github.com/lastcall/lastcall/internal/work"
 )
 
 const (
@@ -64,7 +65,7 @@ func (d *db) RunIn(c context.Context, l store.Lane, stmts ...store.Stmt) error {
 	send := func() error { return d.with(c, l, m.send) }
 	err := send()
 	for locked, wait := err, firstResend; m.mayResend(err); wait = min(2*wait, lastResend) {
-		store.Sleep(c, wait, nil)
+		work.Sleep(c, wait, nil)
 		if err = d.lanes[l].blocked.Take(c, send); err != nil && c.Err() != nil {
 			return fmt.Errorf("%w while another transaction held a lock: %w", c.Err(), locked)
 		}
@@ -123,7 +124,7 @@ func (d *db) acquire(c context.Context, l store.Lane) (*pgxpool.Conn, error) {
 		if !inUse {
 			break
 		}
-		store.Sleep(c, borrowEvery, nil)
+		work.Sleep(c, borrowEvery, nil)
 	}
 	return conn, err
 }

@@ -92,7 +92,7 @@ var poolerRefusal = regexp.MustCompile(`authentication failed|no such database|u
 func classify(err error) error {
 	if hasCode(err, "28000", "28P01", "3D000", noSuchSchema, "42501", "42704", "22023") ||
 		hasCode(err, "08P01") && poolerRefusal.MatchString(err.Error()) {
-		return store.Permanent(err)
+		return store.BadSetup{Err: err}
 	}
 	return err
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/lastcall/lastcall/internal/store"
+	"github.com/lastcall/lastcall/internal/work"
 )
 
 // home is where the store's tables are, as SQL for a connection of the author's.
@@ -100,7 +101,7 @@ func (d *db) await(id string, ended func()) {
 	if a.open == nil {
 		a.open = map[string]func(){}
 		d.running.Go(func() {
-			for wait := firstLook; store.Sleep(d.closing, wait, nil) && d.look(); {
+			for wait := firstLook; work.Sleep(d.closing, wait, nil) && d.look(); {
 				wait = min(2*wait, lastLook)
 			}
 		})

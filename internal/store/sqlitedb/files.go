@@ -35,7 +35,7 @@ func (f *files) check(written bool) error {
 	for name, was := range f.seen {
 		now, err := os.Stat(name)
 		if f.lost == nil && (errors.Is(err, fs.ErrNotExist) || err == nil && !os.SameFile(was, now)) {
-			f.lost = store.Permanent(fmt.Errorf("%s was deleted or replaced while the store was open: restart the service", filepath.Base(name)))
+			f.lost = store.BadSetup{Err: fmt.Errorf("%s was deleted or replaced while the store was open: restart the service", filepath.Base(name))}
 		}
 	}
 	return f.lost

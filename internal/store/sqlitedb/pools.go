@@ -34,7 +34,7 @@ func openPools(path string) (*pools, error) {
 	p := new(pools)
 	driver, err := p.chooseDriver(path)
 	if err != nil {
-		return nil, store.Permanent(err)
+		return nil, store.BadSetup{Err: err}
 	}
 	for _, each := range []struct {
 		pool  *pool

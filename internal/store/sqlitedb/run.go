@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/lastcall/lastcall/internal/store"
+	"github.com/lastcall/lastcall/internal/work"
 )
 
 func (d *db) Run(c context.Context, stmts ...store.Stmt) error {
@@ -25,7 +26,7 @@ func (d *db) RunIn(c context.Context, lane store.Lane, stmts ...store.Stmt) erro
 		return writer.run(c, slices.Concat(writes, reads, notices))
 	})
 	if len(notices) > 0 {
-		store.Signal(d.notified)
+		work.Signal(d.notified)
 	}
 	return err
 }
@@ -84,12 +85,12 @@ func (d *db) try(c context.Context, attempt func(*pools) error) error {
 		if err = attempt(p); err == nil {
 			return nil
 		}
-		if busy.MatchString(err.Error()) && store.Sleep(c, time.Millisecond+rand.N(time.Millisecond), nil) {
+		if busy.MatchString(err.Error()) && work.Sleep(c, time.Millisecond+rand.N(time.Millisecond), nil) {
 			err = nil
 		}
 	}
 	if hopeless.MatchString(err.Error()) {
-		err = store.Permanent(err)
+		err = store.BadSetup{Err: err}
 	}
 	return fmt.Errorf("%s: %w", d.files.path, err)
 }

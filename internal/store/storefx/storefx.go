@@ -9,7 +9,6 @@ import (
 
 	"github.com/lastcall/lastcall/internal/store"
 	"github.com/lastcall/lastcall/release"
-	"github.com/lastcall/lastcall/release/action"
 	"github.com/lastcall/lastcall/shutdown"
 )
 
@@ -19,7 +18,6 @@ func Module(open any) fx.Option {
 	return fx.Module("store",
 		fx.Provide(open, fx.Private),
 		fx.Provide(newReplica),
-		action.Module,
 		fx.Invoke(showRole))
 }
 

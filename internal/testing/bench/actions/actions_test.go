@@ -16,7 +16,6 @@ import (
 	"github.com/lastcall/lastcall/internal/store"
 	"github.com/lastcall/lastcall/internal/testing/pgtest"
 	"github.com/lastcall/lastcall/internal/testing/storetest"
-	"github.com/lastcall/lastcall/release/action"
 	"github.com/lastcall/lastcall/runtime/runtimetest"
 )
 
@@ -155,7 +154,7 @@ func BenchmarkCrowded(b *testing.B) {
 				tallier.stop()
 				began := time.Now()
 				for range 5 {
-					_, err := action.NewLedger(db, "bench").Summary(b.Context())
+					err := store.Operations{DB: db, Service: "bench"}.Summary(b.Context(), func(store.KindSummary) {})
 					must(b, err)
 				}
 				b.ReportMetric(time.Since(began).Seconds()*1000/5, "summary-ms")

@@ -15,7 +15,7 @@ import (
 	"go.uber.org/fx"
 	"go.uber.org/zap"
 
-	"github.com/lastcall/lastcall/ctx"
+	"github.com/lastcall/lastcall/internal/scope"
 	"github.com/lastcall/lastcall/runtime/runtimetest"
 	"github.com/lastcall/lastcall/runtime/worker"
 )
@@ -59,7 +59,7 @@ func channel(b *testing.B, size int, job func(context.Context)) func(context.Con
 
 // BenchmarkJob is the time from submitting an empty job to its end, with the pool kept busy.
 func BenchmarkJob(b *testing.B) {
-	request := ctx.WithRequest(httptest.NewRequest(http.MethodPost, "/", nil), zap.NewNop(), "POST /")
+	request := scope.NewRequest(httptest.NewRequest(http.MethodPost, "/", nil), zap.NewNop(), "POST /")
 	for _, size := range []int{8, 1000} {
 		for _, p := range []struct {
 			name string

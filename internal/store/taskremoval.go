@@ -30,12 +30,14 @@ const (
 
 func leftOutOf(release string) string { return "(removed in " + release + ")" }
 
+func (t Task) markedRemoved() bool { return strings.HasPrefix(t.Schedule, "(removed") }
+
 // Removed reports whether the task's row says that no replica has it.
-func (t Task) Removed() bool { return t.Schedule == "" || strings.HasPrefix(t.Schedule, "(removed") }
+func (t Task) Removed() bool { return t.Schedule == "" || t.markedRemoved() }
 
 // StillPaused reports whether a row pauses a task of its name that is added here.
 func (r *Replica) StillPaused(t Task) bool {
-	return t.Paused && (!strings.HasPrefix(t.Schedule, "(removed") || t.Schedule == leftOutOf(r.Release))
+	return t.Paused && (!t.markedRemoved() || t.Schedule == leftOutOf(r.Release))
 }
 
 const (
@@ -93,13 +95,12 @@ func (r *Replica) sweep(c context.Context, has func(name string) bool) error {
 			return err
 		}
 	}
-	among := r.DB.Dialect().Among
 	for batch := range slices.Chunk(old, sweepBatch) {
 		rows := Rows(batch)
 		err := r.Call(c, SQL(raiseFloorSQL, rows),
-			stale(`DELETE FROM lastcall_tasks WHERE {address} `+among(`SELECT (SELECT t.{address} FROM lastcall_tasks t WHERE `+sameKey+`
+			stale(`DELETE FROM lastcall_tasks WHERE {address} `+r.among(`SELECT (SELECT t.{address} FROM lastcall_tasks t WHERE `+sameKey+`
 				AND `+isRemoved+` AND `+isStale+` {skip locked t}) FROM `+named), rows),
-			SQL(`DELETE FROM lastcall_runs WHERE service = $2 AND name `+among(`SELECT task FROM `+named+`
+			SQL(`DELETE FROM lastcall_runs WHERE service = $2 AND name `+r.among(`SELECT task FROM `+named+`
 				WHERE (SELECT 1 FROM lastcall_tasks t WHERE `+sameKey+`) IS NULL`), rows, r.Service))
 		if err != nil {
 			return err

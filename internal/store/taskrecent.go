@@ -18,16 +18,14 @@ type Ended struct {
 	Outcome, Error string
 }
 
-// Notable calls each for the service's notable tasks.
-func (r *Replica) Notable(c context.Context, each func(Notable)) error {
-	return r.DB.Run(c, SQL(`SELECT name, holder IS NOT NULL AND `+Live("t.holder")+`, paused, replica, started, outcome
+// Notable returns the service's notable tasks.
+func (r *Replica) Notable(c context.Context) (tasks []Notable, err error) {
+	err = r.DB.Run(c, SQL(`SELECT name, holder IS NOT NULL AND `+Live("t.holder")+`, paused, replica, started, outcome
 		FROM lastcall_tasks t WHERE service = $1 AND NOT `+isRemoved+`
-		AND (holder IS NOT NULL OR paused OR outcome IN ('failed', 'timed_out', '`+Lost+`'))`, r.Service).Each(func(row Row) error {
-		var n Notable
-		err := row.Scan(&n.Name, &n.Running, &n.Paused, &n.Replica, (*int64)(&n.Started), &n.Outcome)
-		each(n)
-		return err
-	}))
+		AND (holder IS NOT NULL OR paused OR outcome IN ('failed', 'timed_out', '`+Lost+`'))`, r.Service).Each(Collect(&tasks, func(n *Notable) []any {
+		return []any{&n.Name, &n.Running, &n.Paused, &n.Replica, (*int64)(&n.Started), &n.Outcome}
+	})))
+	return tasks, err
 }
 
 // Recent returns the history of the named tasks, each one's oldest run first.

@@ -61,6 +61,6 @@ func (r *Replica) control(c context.Context, s Stmt) error {
 			return err
 		}
 	}
-	defer r.Wake(TasksTopic)
+	defer r.topics.wake(TasksTopic)
 	return r.Call(c, s, Notify(r.Service, TasksTopic))
 }

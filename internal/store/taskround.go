@@ -3,7 +3,6 @@ package store
 import (
 	"context"
 	"slices"
-	"time"
 )
 
 // TasksTopic is notified when a task needs attention before its next slot.
@@ -203,21 +202,16 @@ func (r *Replica) Exchange(c context.Context, round Round) (Answer, error) {
 			stmts = append(stmts, Notify(r.Service, TasksTopic))
 		}
 		if slices.ContainsFunc(round.Ends, func(e End) bool { return e.Outcome == Lost && (e.Error == GivenUp || e.Pause) }) {
-			stmts = append(stmts, r.CulpritFound()...)
+			stmts = append(stmts, r.culpritFound()...)
 		}
 	}
 	if len(round.Claims) > 0 {
 		stmts = append(stmts, SQL(r.claimSQL(), Rows(round.Claims), round.Lease, r.Release))
 	}
-	read := func(row Row) error {
-		a.Tasks = append(a.Tasks, Task{})
-		t := &a.Tasks[len(a.Tasks)-1]
-		var age int64
-		err := row.Scan(&t.Name, &t.Schedule, (*int64)(&t.Mark), &t.Paused, &t.Triggered, &t.Owed, &t.Token, &t.Holder,
-			&t.Orphaned, &t.Release, (*int64)(&t.Slot), (*int64)(&t.Started), &t.Lost, &t.Uncounted, &t.Crashes.Count, &t.Crashes.Unexplained, &age)
-		t.Crashes.Age = time.Duration(age) * time.Microsecond
-		return err
-	}
+	read := Collect(&a.Tasks, func(t *Task) []any {
+		return []any{&t.Name, &t.Schedule, (*int64)(&t.Mark), &t.Paused, &t.Triggered, &t.Owed, &t.Token, &t.Holder, &t.Orphaned, &t.Release,
+			(*int64)(&t.Slot), (*int64)(&t.Started), &t.Lost, &t.Uncounted, &t.Crashes.Count, &t.Crashes.Unexplained, (*int64)(&t.Crashes.Age)}
+	})
 	if len(round.Look) > 0 {
 		stmts = append(stmts, SQL(lookSQL, Rows(round.Look)).Each(read))
 	}

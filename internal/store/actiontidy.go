@@ -1,14 +1,13 @@
-package action
+package store
 
 import (
 	"context"
 	"time"
 
-	"github.com/lastcall/lastcall/internal/store"
+	"github.com/lastcall/lastcall/internal/work"
 )
 
 const (
-	tidyEvery = 30 * time.Second
 	tidyBatch = 1000
 	settled   = 30 * time.Second // by then, whatever ended has been committed
 
@@ -17,48 +16,40 @@ const (
 	lockTally = `UPDATE lastcall_action_tallies SET tally = tally`
 )
 
-// tidy keeps the tallies near the present, and removes finished operations
-// after their retention: those of kinds that this release has dropped too.
-func (r *Runner) tidy(c context.Context) {
-	every := tidyEvery
-	for _, k := range r.kinds {
-		every = min(every, max(k.retention, time.Second))
-	}
-	var outage store.Outage
-	for wait := time.Second; store.Sleep(c, wait, nil); wait = every {
-		if r.replica.Lease() == nil {
+// TidyActions keeps the tallies near the present, and removes finished operations
+// after their retention: those of kinds that this release has dropped too. It
+// goes on until c ends.
+func (r *Replica) TidyActions(c context.Context, every time.Duration) {
+	var outage Outage
+	for wait := time.Second; work.Sleep(c, wait, nil); wait = every {
+		if r.Lease() == nil {
 			continue
 		}
 		if err := r.tidyOnce(c); c.Err() == nil {
-			outage.Note(r.sd.Log(), "remove finished operations", err)
+			outage.Note(r.Log, "remove finished operations", err)
 		}
 	}
 }
 
 type tally struct {
 	kind, state string
-	expired     store.Time // what ended up to here is removed
+	expired     Time // what ended up to here is removed
 }
 
-func (r *Runner) tidyOnce(c context.Context) error {
+func (r *Replica) tidyOnce(c context.Context) error {
 	const ofTally = ofKind + ` AND a.state = t.state`
 	var behind []tally
-	err := r.replica.Call(c,
-		store.SQL(`DELETE FROM lastcall_action_kinds WHERE lease IN
-			(SELECT lease FROM lastcall_action_kinds k WHERE `+store.Gone("k.lease")+` {skip locked k})`),
-		store.SQL(`SELECT kind, state, {now} - retention FROM lastcall_action_tallies t WHERE service = $1
+	err := r.Call(c,
+		SQL(`DELETE FROM lastcall_action_kinds WHERE lease IN
+			(SELECT lease FROM lastcall_action_kinds k WHERE `+Gone("k.lease")+` {skip locked k})`),
+		SQL(`SELECT kind, state, {now} - retention FROM lastcall_action_tallies t WHERE service = $1
 			AND (EXISTS (SELECT 1`+ofTally+` AND a.ended > t.upto) OR EXISTS (SELECT 1`+ofTally+` AND a.ended <= {now} - t.retention))`,
-			r.service).Each(func(row store.Row) error {
-			var t tally
-			err := row.Scan(&t.kind, &t.state, &t.expired)
-			behind = append(behind, t)
-			return err
-		}))
+			r.Service).Each(Collect(&behind, func(t *tally) []any { return []any{&t.kind, &t.state, &t.expired} })))
 	for _, t := range behind {
 		for more := true; more && err == nil; {
 			began := time.Now()
 			if more, err = r.tidyStep(c, t); more {
-				store.Sleep(c, time.Since(began), nil) // leaves the store to others half of the time
+				work.Sleep(c, time.Since(began), nil) // leaves the store to others half of the time
 			}
 		}
 	}
@@ -66,20 +57,20 @@ func (r *Runner) tidyOnce(c context.Context) error {
 }
 
 // tidyStep removes one batch and counts one, and reports whether there is more to do.
-func (r *Runner) tidyStep(c context.Context, t tally) (more bool, err error) {
+func (r *Replica) tidyStep(c context.Context, t tally) (more bool, err error) {
 	const (
 		this    = ` WHERE service = $1 AND kind = $2 AND state = $3`
 		expired = ` FROM lastcall_actions` + this + ` AND ended <= $4 ORDER BY ended LIMIT $5`
 		counted = ` FROM lastcall_actions` + this + ` AND ended > t.upto AND ended <= `
 	)
-	with := func(sql string, args ...any) store.Stmt {
-		return store.SQL(sql, append([]any{r.service, t.kind, t.state}, args...)...)
+	with := func(sql string, args ...any) Stmt {
+		return SQL(sql, append([]any{r.Service, t.kind, t.state}, args...)...)
 	}
-	goal := r.replica.Now().Add(-settled)
+	goal := r.Now().Add(-settled)
 	next := `COALESCE((SELECT ended` + counted + `$4 ORDER BY ended LIMIT 1 OFFSET $5), $4)`
-	var upto store.Time
+	var upto Time
 	var removed int
-	err = r.replica.Call(c,
+	err = r.Call(c,
 		with(lockTally+this),
 		with(`UPDATE lastcall_action_tallies AS t SET tally = tally -
 			(SELECT COUNT(*) FROM (SELECT ended`+expired+`) AS e WHERE e.ended <= t.upto)`+this, t.expired, int64(tidyBatch)),

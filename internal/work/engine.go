@@ -1,0 +1,189 @@
+package work
+
+import (
+	"context"
+	"iter"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/lastcall/lastcall/ctx"
+)
+
+// Engine is a service's gate and its list of running work. One lock covers both,
+// so a run is either refused or seen by the stage that waits for it.
+type Engine struct {
+	// Started is closed, by the engine's owner, when background work may begin.
+	Started chan struct{}
+	// Notice ends with ctx.ErrShutdown at Noticed.
+	Notice context.Context
+	// ListenersIdle is closed when nothing is Serving after ListenersClosed, and
+	// Idle when nothing at all runs after WorkersCancelled.
+	ListenersIdle, Idle chan struct{}
+
+	endNotice context.CancelCauseFunc
+	born      time.Time
+	observers [len(rules)]atomic.Pointer[[]ctx.Observer]
+	listing   sync.Mutex // one call of Running at a time
+
+	mu        sync.Mutex
+	passed    Point
+	ring      Run  // the head of a circular list, oldest first
+	cursor    *Run // where Running goes on
+	serving   int
+	wasIdle   bool
+	finished  [runs + 1]int // since the notice
+	cancelled int
+}
+
+// NewEngine returns an engine whose gate is open.
+func NewEngine() *Engine {
+	e := &Engine{Started: make(chan struct{}), ListenersIdle: make(chan struct{}), Idle: make(chan struct{}), born: time.Now()}
+	e.Notice, e.endNotice = context.WithCancelCause(context.Background())
+	e.ring.prev, e.ring.next = &e.ring, &e.ring
+	return e
+}
+
+// Stopping reports whether the shutdown has begun.
+func (e *Engine) Stopping() bool { return e.Notice.Err() != nil }
+
+// AwaitStart waits for Started or the notice, and reports whether the service started.
+func (e *Engine) AwaitStart() bool {
+	select {
+	case <-e.Started:
+	case <-e.Notice.Done():
+	}
+	select {
+	case <-e.Started:
+		return true
+	default:
+		return false
+	}
+}
+
+// Admit is the gate. It returns ctx.ErrShutdown if the shutdown is too far on
+// for this kind of work. Otherwise the run is awaited until Done is called.
+func (e *Engine) Admit(parent context.Context, w Work) (*Run, error) {
+	r := released.Get().(*Run)
+	*r = Run{engine: e, name: w.Name, kind: w.Kind, c: parent, since: time.Since(e.born)}
+	if w.Kind != Request {
+		r.c, r.cancel = context.WithCancelCause(parent)
+	}
+	rule := &rules[w.Kind]
+
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.passed.has(rule.refused) {
+		r.Cancel(ctx.ErrShutdown)
+		return nil, ctx.ErrShutdown
+	}
+	r.prev, r.next = e.ring.prev, &e.ring
+	r.prev.next, r.next.prev = r, r
+	if rule.serving {
+		e.serving++
+	}
+	if e.passed.has(rule.cancelled) {
+		r.interrupt()
+	}
+	return r, nil
+}
+
+// Go admits w, and calls f on a new goroutine once the service has started. If
+// it never does, f is not called. The run is done when f has returned.
+func (e *Engine) Go(parent context.Context, w Work, f func(*Run)) error {
+	run, err := e.Admit(parent, w)
+	if err != nil {
+		return err
+	}
+	go func() {
+		defer run.Done()
+		if e.AwaitStart() {
+			f(run)
+		}
+	}()
+	return nil
+}
+
+// Pass applies the rules of a point to the gate and to all that runs.
+func (e *Engine) Pass(p Point) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.pass(p)
+}
+
+// Overdue marks as reported the runs in flight whose kind matches, calls each for
+// those that were not, and passes p in the same step. A job that has not begun is
+// dropped, and never will. each is called under the engine's lock, oldest first.
+func (e *Engine) Overdue(p Point, match func(Kind) bool, each func(r *Run, dropped bool)) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for r := range e.all() {
+		if !r.reported && match(r.kind) {
+			r.reported = true
+			each(r, r.kind == Job && r.state.CompareAndSwap(waiting, dropped))
+		}
+	}
+	e.pass(p)
+}
+
+// Finished counts what has ended since the notice without being reported: requests,
+// other runs, and how many of both had been cancelled.
+func (e *Engine) Finished() (served, ran, cancelled int) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.finished[requests], e.finished[runs], e.cancelled
+}
+
+func (e *Engine) pass(p Point) {
+	if e.passed |= p; p.has(Noticed) {
+		e.endNotice(ctx.ErrShutdown)
+	}
+	for r := range e.all() {
+		if p.has(rules[r.kind].cancelled) {
+			r.interrupt()
+		}
+	}
+	e.signalIdle()
+}
+
+func (e *Engine) remove(r *Run) {
+	if e.cursor == r {
+		e.cursor = r.prev
+	}
+	r.prev.next, r.next.prev = r.next, r.prev
+	r.prev, r.next = nil, nil
+	rule := &rules[r.kind]
+	if rule.serving {
+		e.serving--
+	}
+	if !e.passed.has(Noticed) {
+		return
+	}
+	if r.state.Load() == begun && !r.reported {
+		e.finished[rule.counted]++
+		if r.interrupted && rule.counted != uncounted {
+			e.cancelled++
+		}
+	}
+	e.signalIdle()
+}
+
+func (e *Engine) signalIdle() {
+	if e.serving == 0 && e.passed.has(ListenersClosed) && !e.passed.has(listenersDone) {
+		e.passed |= listenersDone
+		close(e.ListenersIdle)
+	}
+	if e.ring.next == &e.ring && e.passed.has(WorkersCancelled) && !e.wasIdle {
+		e.wasIdle = true
+		e.passed |= BudgetSpent // or a message could start after the stage has ended
+		close(e.Idle)
+	}
+}
+
+func (e *Engine) all() iter.Seq[*Run] {
+	return func(yield func(*Run) bool) {
+		for r := e.ring.next; r != &e.ring && yield(r); {
+			r = r.next
+		}
+	}
+}

@@ -1,0 +1,92 @@
+package work
+
+import (
+	"context"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/lastcall/lastcall/ctx"
+)
+
+// Run is one admitted piece of work.
+//
+//	state     becomes
+//	waiting   begun, at Execute; dropped, if it is a job when the budget ends
+//	begun     stays so; Done takes it off the engine's list in any state
+//	dropped   stays so, and Execute does nothing
+type Run struct {
+	engine *Engine
+	name   string // with kind, its Work: apart, they make a Run a size class smaller
+	c      context.Context
+	cancel context.CancelCauseFunc
+	since  time.Duration
+	state  atomic.Uint32
+	kind   Kind
+
+	// Guarded by the engine's lock.
+	interrupted bool // the shutdown has cancelled it
+	reported    bool // the report has it as unfinished
+	prev, next  *Run
+}
+
+const (
+	waiting = iota
+	begun
+	dropped
+)
+
+// Work returns what the run was admitted as.
+func (r *Run) Work() Work { return Work{r.kind, r.name} }
+
+// Details returns details for the run, with a new ID.
+func (r *Run) Details(slot time.Time) ctx.Run {
+	return ctx.Run{Kind: r.kind.String(), Name: r.name, ID: ctx.ID(rand.Uint64()), Slot: slot, Attempt: 1}
+}
+
+// Admitted returns when the run passed the gate.
+func (r *Run) Admitted() time.Time { return r.engine.born.Add(r.since) }
+
+// Context returns the run's context, which the shutdown cancels as its Kind says.
+func (r *Run) Context() context.Context { return r.c }
+
+// Cancel cancels the run's context. It is safe at any time, even after Done.
+func (r *Run) Cancel(cause error) {
+	if r.cancel != nil {
+		r.cancel(cause)
+	}
+}
+
+// Report marks the run as one that the report has, and is true the first time.
+func (r *Run) Report() (first bool) {
+	r.engine.mu.Lock()
+	defer r.engine.mu.Unlock()
+	first, r.reported = !r.reported, true
+	return first
+}
+
+// Done ends the run and releases its context. A second call does nothing.
+func (r *Run) Done() {
+	r.Cancel(nil)
+	r.engine.mu.Lock()
+	defer r.engine.mu.Unlock()
+	if r.next != nil {
+		r.engine.remove(r)
+	}
+}
+
+// Release is Done for a caller that will not touch r again, and lets its memory
+// serve another run. The context stays valid.
+func (r *Run) Release() {
+	r.Done()
+	r.engine, r.c, r.cancel = nil, nil, nil
+	released.Put(r)
+}
+
+var released = sync.Pool{New: func() any { return new(Run) }}
+
+func (r *Run) interrupt() {
+	r.interrupted = true
+	r.Cancel(ctx.ErrShutdown)
+}

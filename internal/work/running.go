@@ -1,0 +1,63 @@
+package work
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+)
+
+// Activity is the runs in flight of one piece of work.
+type Activity struct {
+	Component string    `json:"component"`
+	Count     int       `json:"count"`
+	Since     time.Time `json:"since"` // when the oldest was admitted
+}
+
+// Running lists the work in flight that keep accepts, oldest first. It takes the
+// gate's lock for a few runs at a time, so that a long queue holds up no request.
+func (e *Engine) Running(keep func(kind Kind, reported bool) bool) []Activity {
+	e.listing.Lock()
+	defer e.listing.Unlock()
+	byWork := map[Work]*Activity{}
+	for batch := e.older(nil); len(batch) > 0; batch = e.older(batch) {
+		for _, r := range batch {
+			if !keep(r.Kind, r.reported) {
+				continue
+			}
+			a := byWork[r.Work]
+			if a == nil {
+				a = &Activity{Component: r.String()}
+				byWork[r.Work] = a
+			}
+			a.Count, a.Since = a.Count+1, e.born.Add(r.since)
+		}
+	}
+	var list []Activity
+	for a := range maps.Values(byWork) {
+		list = append(list, *a)
+	}
+	slices.SortFunc(list, func(a, b Activity) int {
+		return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.Component, b.Component))
+	})
+	return list
+}
+
+type listedRun struct {
+	Work
+	since    time.Duration
+	reported bool
+}
+
+// older copies the runs that come before the last batch, or for nil the newest.
+func (e *Engine) older(batch []listedRun) []listedRun {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if batch == nil {
+		e.cursor = e.ring.prev
+	}
+	for batch = batch[:0]; e.cursor != &e.ring && len(batch) < 256; e.cursor = e.cursor.prev {
+		batch = append(batch, listedRun{e.cursor.Work(), e.cursor.since, e.cursor.reported})
+	}
+	return batch
+}

@@ -1,0 +1,116 @@
+package periodic
+
+import (
+	"context"
+	"time"
+
+	"go.uber.org/zap"
+)
+
+// alone is the mode that runs tasks by this process's clock, and asks nobody. It
+// has no goroutine while idle: its timer starts one, in dispatch.go.
+type alone struct {
+	s     *Scheduler
+	queue queue[instant]
+
+	timer        *time.Timer
+	alarm        instant // when the timer fires, or never
+	starting     bool    // a goroutine has been started, and has yet to reach the queue
+	quickSince   instant // the start of the quick run in progress, or 0
+	quickBlocked bool    // such a run has blocked, since nothing was last due
+
+	seenWall instant   // the clocks when the timer last fired, to detect a jump
+	seenAt   time.Time // monotonic
+}
+
+func (a *alone) start() {
+	shared := 0
+	for _, t := range a.s.tasks {
+		if !t.everyReplica {
+			shared++
+		}
+	}
+	if shared > 0 {
+		a.s.sd.Log().Info("no store: every replica of the active release runs each task", zap.Int("tasks", shared), zap.Bool("active", a.s.active))
+	}
+}
+
+func (*alone) roleChanged()               {}
+func (*alone) isPaused(string) bool       { return false }
+func (a *alone) arm(t *task, now instant) { a.enqueue(t, now, t.atStart) }
+func (a *alone) remove(t *task)           { a.queue.set(t, never) }
+func (a *alone) next(t *task) time.Time   { return a.queue.due(t).time() }
+
+// enqueue queues t for its next slot, or at once, or takes it out if it may not run.
+func (a *alone) enqueue(t *task, now instant, atOnce bool) {
+	_, delayed := t.delay()
+	switch t.owed = atOnce && t.run != nil; {
+	case !a.s.mayRun(t) || t.paused || t.removed:
+		a.queue.set(t, never)
+	case delayed && t.run != nil:
+		a.watch(t, now)
+	case atOnce && t.run == nil && now >= t.slot, delayed:
+		a.queue.set(t, now.add(t.jitter))
+	default:
+		a.advance(t, now)
+	}
+	a.coverQueue(now)
+}
+
+// advance queues t for its first slot after now, so that missed slots collapse.
+func (a *alone) advance(t *task, now instant) {
+	a.queue.set(t, a.s.slotAfter(t, max(t.slot, now.add(-t.jitter))).add(t.jitter))
+}
+
+// watch queues a running Delay task, which has no next slot, for a warning.
+func (a *alone) watch(t *task, now instant) {
+	d, _ := t.delay()
+	a.queue.set(t, now.add(max(d, reminder)))
+}
+
+func (a *alone) ended(t *task, now instant) {
+	if d, delayed := t.delay(); t.owed {
+		a.enqueue(t, now, true)
+	} else if delayed && a.s.mayRun(t) && !t.paused {
+		a.queue.set(t, now.add(d).add(t.jitter))
+		a.coverQueue(now)
+	}
+}
+
+func (a *alone) setPaused(_ context.Context, t *task, paused bool) error {
+	a.s.mu.Lock()
+	defer a.s.mu.Unlock()
+	a.showPaused(t, paused)
+	return nil
+}
+
+func (a *alone) showPaused(t *task, paused bool) {
+	if t.paused != paused {
+		t.paused = paused
+		a.enqueue(t, a.s.now(), false)
+	}
+}
+
+func (a *alone) trigger(_ context.Context, t *task) error {
+	a.s.mu.Lock()
+	defer a.s.mu.Unlock()
+	return a.startNow(t)
+}
+
+func (a *alone) startNow(t *task) error {
+	switch {
+	case t.removed:
+		return ErrNotFound
+	case t.run != nil:
+		return ErrRunning
+	case !a.s.mayRun(t):
+		return ErrInactive
+	}
+	now := a.s.now()
+	e, err := a.s.begin(context.Background(), t, now.time(), rarely, a.queue.due(t), now)
+	if err == nil {
+		e.rare = true
+		go a.s.execute(&e)
+	}
+	return err
+}
