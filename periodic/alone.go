@@ -94,10 +94,6 @@ func (a *alone) showPaused(t *task, paused bool) {
 func (a *alone) trigger(_ context.Context, t *task) error {
 	a.s.mu.Lock()
 	defer a.s.mu.Unlock()
-	return a.startNow(t)
-}
-
-func (a *alone) startNow(t *task) error {
 	switch {
 	case t.removed:
 		return ErrNotFound
@@ -109,7 +105,6 @@ func (a *alone) startNow(t *task) error {
 	now := a.s.now()
 	e, err := a.s.begin(context.Background(), t, now.time(), rarely, a.queue.due(t), now)
 	if err == nil {
-		e.rare = true
 		go a.s.execute(&e)
 	}
 	return err

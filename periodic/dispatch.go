@@ -89,14 +89,16 @@ func (a *alone) take(now instant) (execution, bool) {
 	for a.queue.first() <= now {
 		t := a.queue.head()
 		slot := a.queue.first().add(-t.jitter)
-		if _, delayed := t.delay(); delayed {
+		period, delayed := t.delay()
+		if delayed {
 			a.watch(t, now)
 		} else {
 			t.slot = slot
 			a.advance(t, now)
+			period = a.queue.due(t).sub(slot) - t.jitter
 		}
 		if t.run == nil {
-			e, err := a.s.begin(context.Background(), t, slot.time(), a.queue.due(t).sub(slot)-t.jitter, a.queue.due(t), now)
+			e, err := a.s.begin(context.Background(), t, slot.time(), period, a.queue.due(t), now)
 			return e, err == nil
 		}
 		a.s.overrun(t, now)

@@ -3,6 +3,10 @@ package periodic
 import (
 	"context"
 	"math/rand/v2"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -52,6 +56,64 @@ func TestTheWallClockJumps(t *testing.T) {
 			synctest.Wait()
 			if runs.Load() != tc.runs {
 				t.Errorf("%s: %d runs, want %d", name, runs.Load(), tc.runs)
+			}
+		})
+	}
+}
+
+// Under synctest a run takes no time, and so is never known to be quick. This
+// clock gains a nanosecond at each reading.
+func ticking() func() time.Time {
+	var readings atomic.Int64
+	return func() time.Time { return time.Now().Add(time.Duration(readings.Add(1))) }
+}
+
+func goroutineID() string {
+	line := make([]byte, 32)
+	return strings.Fields(string(line[:runtime.Stack(line, false)]))[1]
+}
+
+// A hundred tasks are due together, and were quick the last time.
+func TestQuickRuns(t *testing.T) {
+	const tasks = 100
+	for name, tc := range map[string]struct {
+		block      func(nth int32) bool
+		exit       bool
+		goroutines int // at most
+		late       time.Duration
+	}{
+		"share a goroutine":                  {func(int32) bool { return false }, false, 1, 0},
+		"wait for the timer if one blocks":   {func(nth int32) bool { return nth == 10 }, false, tasks, quickLimit},
+		"wait for it only once if all block": {func(int32) bool { return true }, false, tasks, quickLimit},
+		"go on if one exits its goroutine":   {func(nth int32) bool { return nth == 10 }, true, tasks, quickLimit},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			s, slot := active(t, ticking()), time.Now().Add(2*time.Minute)
+			var mu sync.Mutex
+			var begun atomic.Int32
+			var late time.Duration
+			goroutines := map[string]bool{}
+			for i := range tasks {
+				if err := s.Add(strconv.Itoa(i), Every(time.Minute), func(context.Context) error {
+					if run := time.Since(slot); run > -time.Second {
+						mu.Lock()
+						late, goroutines[goroutineID()] = max(late, run), true
+						mu.Unlock()
+						if blocks := tc.block(begun.Add(1)); blocks && tc.exit {
+							runtime.Goexit()
+						} else if blocks {
+							time.Sleep(time.Second)
+						}
+					}
+					return nil
+				}); err != nil {
+					t.Fatal(err)
+				}
+			}
+			time.Sleep(2*time.Minute + 2*time.Second)
+			synctest.Wait()
+			if begun.Load() != tasks || len(goroutines) > tc.goroutines || (late-tc.late).Abs() > quickLimit/4 {
+				t.Errorf("%s: %d runs on %d goroutines, up to %v late", name, begun.Load(), len(goroutines), late)
 			}
 		})
 	}

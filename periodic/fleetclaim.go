@@ -5,6 +5,7 @@ import (
 
 	"github.com/lastcall/lastcall/ctx"
 	"github.com/lastcall/lastcall/internal/store"
+	"github.com/lastcall/lastcall/internal/work"
 )
 
 // view is a task's row as this replica last saw it. The row decides what the task waits for:
@@ -129,7 +130,7 @@ func (f *fleet) requeue(t *task, now store.Time) {
 		at += 2*headStart - 1 - (at-1)%headStart
 	}
 	if at <= now && v.tries > 1 { // asked in vain: another's write has yet to commit
-		at = now.Add(firstRetry << (v.tries - 2))
+		at = now.Add(work.Backoff{First: firstRetry, Longest: 64 * firstRetry}.After(int(v.tries) - 1))
 	}
 	f.waiting.set(t, at)
 }

@@ -93,12 +93,11 @@ func (f *fleet) setPaused(c context.Context, t *task, paused bool) error {
 
 func (f *fleet) trigger(c context.Context, t *task) error {
 	f.s.mu.Lock()
-	name := t.work.Name
-	if t.everyReplica {
-		defer f.s.mu.Unlock()
-		return f.local.startNow(t)
-	}
+	name, local := t.work.Name, t.everyReplica
 	f.s.mu.Unlock()
+	if local {
+		return f.local.trigger(c, t)
+	}
 	if f.s.engine.Stopping() {
 		return ctx.ErrShutdown
 	}

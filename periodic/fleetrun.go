@@ -21,8 +21,8 @@ func (f *fleet) launch(t *task, lease *store.Lease, now store.Time) bool {
 	if hold == nil {
 		return false
 	}
-	_, next := f.following(t, now, 0)
-	e, err := f.s.begin(hold.Context(), t, v.Slot.Time(), next.Sub(v.Slot)-t.jitter, here.add(next.Sub(now)), here)
+	slot, next := f.following(t, now, 0)
+	e, err := f.s.begin(hold.Context(), t, v.Slot.Time(), slot.Sub(v.Slot), here.add(next.Sub(now)), here)
 	if err != nil {
 		hold.Done()
 		return false

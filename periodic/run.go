@@ -32,8 +32,8 @@ func (s *Scheduler) begin(parent context.Context, t *task, slot time.Time, perio
 	}
 	t.run, t.started, t.runIsLocal = run, now, t.everyReplica
 	e := execution{spec: t.spec, task: t, run: run, details: run.Details(slot), allowed: s.whileActive, began: now, next: next, rare: period >= rarely}
-	if d, delayed := t.delay(); delayed {
-		e.next, e.rare = never, d >= rarely
+	if _, delayed := t.delay(); delayed {
+		e.next = never
 	}
 	if t.everyReplica {
 		e.allowed = s.engine.Notice

@@ -17,6 +17,7 @@ import (
 	"github.com/lastcall/lastcall/ctx"
 	"github.com/lastcall/lastcall/periodic"
 	"github.com/lastcall/lastcall/release"
+	"github.com/lastcall/lastcall/release/action"
 	"github.com/lastcall/lastcall/runtime/runtimetest"
 )
 
@@ -96,23 +97,26 @@ func TestWhenTasksRun(t *testing.T) {
 		opts     opts
 		want     string // added at 1 s, watched until 35 s
 	}{
-		"every":                {periodic.Every(10 * sec), sec, nil, nil, "10s 20s 30s"},
-		"after an error":       {periodic.Every(10 * sec), sec, errFlaky, nil, "10s 20s 30s"},
-		"no overlap":           {periodic.Every(10 * sec), 11 * sec, nil, nil, "10s 30s"},
-		"delay":                {periodic.Delay(10 * sec), 3 * sec, nil, nil, "1s 14s 27s"},
-		"the longest delay":    {periodic.Delay(math.MaxInt64), sec, nil, opts{periodic.Jitter(1)}, "1s"},
-		"cron":                 {periodic.Cron("5,25 * * * * *"), sec, nil, nil, "5s 25s"},
-		"zone":                 {periodic.Cron("20 30 5 * * *"), sec, nil, opts{periodic.Zone("Asia/Kolkata")}, "20s"},
-		"at start":             {periodic.Every(20 * sec), sec, nil, opts{periodic.RunAtStart()}, "1s 20s"},
-		"timeout":              {periodic.Every(20 * sec), time.Hour, nil, opts{periodic.Timeout(2 * sec), periodic.Finish()}, "20s x22s"},
-		"retries":              {periodic.Every(20 * sec), 0, errFlaky, opts{periodic.Retry(3, sec)}, "20s 21s 23s 27s"},
-		"retries in the slot":  {periodic.Every(12 * sec), 0, errFlaky, opts{periodic.Retry(9, 3*sec)}, "12s 15s 21s 24s 27s 33s"},
-		"retry of a timeout":   {periodic.Every(20 * sec), time.Hour, nil, opts{periodic.Timeout(2 * sec), periodic.Retry(1, sec)}, "20s x22s 23s x25s"},
-		"no retry of success":  {periodic.Every(20 * sec), 0, nil, opts{periodic.Retry(3, sec)}, "20s"},
-		"a schedule that ends": {next(func(time.Time) time.Time { return time.Time{} }), 0, nil, nil, ""},
-		"one that stands":      {next(func(t time.Time) time.Time { return t }), 0, nil, nil, ""},
-		"one that panics":      {next(func(time.Time) time.Time { panic("boom") }), 0, nil, nil, ""},
-		"one beyond 2262":      {next(func(t time.Time) time.Time { return t.AddDate(500, 0, 0) }), 0, nil, nil, ""},
+		"every":                   {periodic.Every(10 * sec), sec, nil, nil, "10s 20s 30s"},
+		"after an error":          {periodic.Every(10 * sec), sec, errFlaky, nil, "10s 20s 30s"},
+		"no overlap":              {periodic.Every(10 * sec), 11 * sec, nil, nil, "10s 30s"},
+		"delay":                   {periodic.Delay(10 * sec), 3 * sec, nil, nil, "1s 14s 27s"},
+		"the longest delay":       {periodic.Delay(math.MaxInt64), sec, nil, opts{periodic.Jitter(1)}, "1s"},
+		"cron":                    {periodic.Cron("5,25 * * * * *"), sec, nil, nil, "5s 25s"},
+		"zone":                    {periodic.Cron("20 30 5 * * *"), sec, nil, opts{periodic.Zone("Asia/Kolkata")}, "20s"},
+		"at start":                {periodic.Every(20 * sec), sec, nil, opts{periodic.RunAtStart()}, "1s 20s"},
+		"timeout":                 {periodic.Every(20 * sec), time.Hour, nil, opts{periodic.Timeout(2 * sec), periodic.Finish()}, "20s x22s"},
+		"retries":                 {periodic.Every(20 * sec), 0, errFlaky, opts{periodic.Retry(3, sec)}, "20s 21s 23s 27s"},
+		"retries in the slot":     {periodic.Every(12 * sec), 0, errFlaky, opts{periodic.Retry(9, 3*sec)}, "12s 15s 21s 24s 27s 33s"},
+		"retry of a timeout":      {periodic.Every(20 * sec), time.Hour, nil, opts{periodic.Timeout(2 * sec), periodic.Retry(1, sec)}, "20s x22s 23s x25s"},
+		"no retries":              {periodic.Every(20 * sec), 0, errFlaky, opts{periodic.Retry(0, 0)}, "20s"},
+		"a permanent error":       {periodic.Every(20 * sec), 0, fmt.Errorf("sync: %w", periodic.Permanent(errFlaky)), opts{periodic.Retry(3, sec)}, "20s"},
+		"an action's mark of one": {periodic.Every(20 * sec), 0, action.Permanent(errFlaky), opts{periodic.Retry(3, sec)}, "20s"},
+		"no retry of success":     {periodic.Every(20 * sec), 0, nil, opts{periodic.Retry(3, sec)}, "20s"},
+		"a schedule that ends":    {next(func(time.Time) time.Time { return time.Time{} }), 0, nil, nil, ""},
+		"one that stands":         {next(func(t time.Time) time.Time { return t }), 0, nil, nil, ""},
+		"one that panics":         {next(func(time.Time) time.Time { panic("boom") }), 0, nil, nil, ""},
+		"one beyond 2262":         {next(func(t time.Time) time.Time { return t.AddDate(500, 0, 0) }), 0, nil, nil, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inBed(t, func(_ *testing.T, b *bed) {
@@ -370,6 +374,52 @@ func TestAPanicIsLoggedEvenOnceCancelled(t *testing.T) {
 		b.Advance(0)
 		if b.Stop(); len(b.Log("run failed")) != 1 {
 			t.Error("it was not logged")
+		}
+	})
+}
+
+func TestARunKeepsItsOptionsWhenItsNameIsAddedAgain(t *testing.T) {
+	type opts = []periodic.Option
+	for name, tc := range map[string]struct {
+		first, second opts
+		want          string // demoted at 1 s
+	}{
+		"plain, then Finish":       {nil, opts{periodic.Finish()}, "0s x1s"},
+		"plain, then EveryReplica": {nil, opts{periodic.EveryReplica()}, "0s x1s"},
+		"Finish, then plain":       {opts{periodic.Finish()}, nil, "0s"},
+		"EveryReplica, then plain": {opts{periodic.EveryReplica()}, nil, "0s"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBed(t, func(_ *testing.T, b *bed) {
+				b.must(b.Add("t", periodic.Delay(time.Hour), b.takes(5*sec, nil), tc.first...))
+				b.Advance(sec)
+				b.must(b.Remove("t"))
+				b.must(b.Add("t", periodic.Every(time.Hour), b.takes(0, nil), tc.second...))
+				b.report(release.Standby, nil)
+				b.Advance(time.Minute)
+				b.want(tc.want)
+			})
+		})
+	}
+}
+
+func TestTheReportNamesARunThatWillNotRunAgain(t *testing.T) {
+	inBed(t, func(t *testing.T, b *bed) {
+		b.must(b.Add("invoices", periodic.Delay(time.Hour), b.takes(time.Hour, nil), periodic.AtMostOnce()))
+		b.must(b.Add("finished", periodic.Delay(time.Hour), b.takes(0, nil), periodic.AtMostOnce()))
+		b.must(b.Add("repeatable", periodic.Delay(time.Hour), b.takes(time.Hour, nil)))
+		b.Advance(sec)
+		b.report(release.Standby, nil)
+		b.Advance(sec)
+		b.report(release.Active, nil)
+		b.Advance(sec)
+		const named = "\ntask invoices: a run was cut short, and will not run again: "
+		want := "shutdown complete: exit 0 after SIGTERM" + named + ctx.ErrDemoted.Error() + named + ctx.ErrShutdown.Error()
+		if report := b.Stop(); report.String() != want {
+			t.Error(report)
+		}
+		if last := b.Log("shutdown complete")[0]; last.Fields["level"] != "warn" || !strings.Contains(last.Fields["abandoned"], "task invoices") {
+			t.Error(last)
 		}
 	})
 }

@@ -31,10 +31,8 @@ type State struct {
 	settings Settings
 	active   atomic.Bool
 
-	turn sync.Mutex // held while followers are called, which keeps changes in order
-
-	mu        sync.Mutex
-	followers []*follower // copied on removal, so that a snapshot stays valid
+	turn      sync.Mutex // held while followers are called, which keeps changes in order
+	followers []*follower
 }
 
 type follower struct {
@@ -65,29 +63,19 @@ func (s *State) Follow(f func(Role)) (stop func()) {
 	s.turn.Lock()
 	defer s.turn.Unlock()
 	me := &follower{call: f}
-	s.mu.Lock()
-	s.followers = append(s.followers, me)
-	s.mu.Unlock()
+	s.followers = append(slices.DeleteFunc(s.followers, func(o *follower) bool { return o.stopped.Load() }), me)
 	f(s.Role())
-	return func() {
-		me.stopped.Store(true)
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.followers = slices.DeleteFunc(slices.Clone(s.followers), func(o *follower) bool { return o == me })
-	}
+	return func() { me.stopped.Store(true) }
 }
 
-// set changes the role and tells the followers.
+// set changes the role and calls the followers.
 func (s *State) set(r Role) {
 	s.turn.Lock()
 	defer s.turn.Unlock()
 	if s.active.Swap(r == Active) == (r == Active) {
 		return
 	}
-	s.mu.Lock()
-	followers := s.followers
-	s.mu.Unlock()
-	for _, f := range followers {
+	for _, f := range s.followers {
 		if !f.stopped.Load() {
 			f.call(r)
 		}

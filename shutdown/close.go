@@ -88,16 +88,14 @@ func (sd *Coordinator) mustSucceed(run *work.Run, fn func(context.Context) error
 			return
 		}
 		failed()
-		cause, onlyLate := work.Text(r.Err), errors.Is(r.Err, errOverran)
-		if r.Outcome == ctx.TimedOut && !onlyLate {
+		lateError := r.Outcome == ctx.TimedOut && !errors.Is(r.Err, errOverran)
+		if lateError {
 			r.Err = fmt.Errorf("%w: %w", errOverran, r.Err)
 		}
 		u := Unfinished{Component: run.Work().String(), Reason: work.Text(r.Err)}
 		sd.mu.Lock()
-		if run.Report() {
+		if run.Report() || lateError { // which is news even of a run that was recorded as overdue
 			sd.unfinished.add(u)
-		} else if !onlyLate { // it was recorded as overdue, before it had an error
-			sd.unfinished.amend(u.Component, cause)
 		}
 		sd.mu.Unlock()
 		sd.Log().With(zap.String("component", u.Component)).Error("could not stop", ErrorFields(r.Err)...)

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"path"
 	"runtime"
-	"slices"
 	"sync"
 	"time"
 
@@ -43,16 +42,6 @@ func (l *ledger) add(u Unfinished) *Unfinished {
 	}
 	l.list[i].Count++
 	return &l.list[i]
-}
-
-// amend adds to the reason of a component's last entry.
-func (l *ledger) amend(component, more string) {
-	for i, u := range slices.Backward(l.list) {
-		if u.Component == component {
-			l.list[i].Reason += ": " + more
-			return
-		}
-	}
 }
 
 // Incomplete records that work was lost or left undone, so that the process will

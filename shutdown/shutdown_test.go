@@ -15,6 +15,7 @@ import (
 	"unicode/utf8"
 
 	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
 
 	"github.com/lastcall/lastcall/ctx"
 	"github.com/lastcall/lastcall/internal/wiring"
@@ -220,6 +221,73 @@ func TestHookDeadlines(t *testing.T) {
 		want(t, s.stop(), 1, "hook first", "hook second")
 		if got := fmt.Sprint(<-ends, <-ends, <-ends, <-ends); got != "24.5s 25.25625s 25.628125s 25.9s" {
 			t.Error(got)
+		}
+	})
+}
+
+func TestACloserThatFailsAfterItsTimeIsReportedForBoth(t *testing.T) {
+	for after, want := range map[time.Duration][]string{
+		0:                      {"did not finish in time: flush: broken pipe"},
+		100 * time.Millisecond: {"did not finish in time", "did not finish in time: flush: broken pipe"},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			s := start(t, shutdown.DefaultSettings())
+			s.CloseLast("pool", sleep(sec/2))
+			s.CloseLast("buffer", func(c context.Context) error {
+				<-c.Done()
+				time.Sleep(after)
+				return errors.New("flush: broken pipe")
+			})
+			var reasons []string
+			for _, u := range s.stop().Unfinished {
+				reasons = append(reasons, u.Reason)
+			}
+			if !slices.Equal(reasons, want) {
+				t.Errorf("%v late: %q", after, reasons)
+			}
+		})
+	}
+}
+
+// slowOutput takes a tenth of a second for each line.
+type slowOutput struct{ strings.Builder }
+
+func (o *slowOutput) Write(line []byte) (int, error) {
+	time.Sleep(100 * time.Millisecond)
+	return o.Builder.Write(line)
+}
+
+func TestALineHasTheValuesOfItsCall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var out slowOutput
+		sd := shutdown.New(shutdown.DefaultSettings(), zap.New(zapcore.NewCore(zapcore.NewJSONEncoder(zapcore.EncoderConfig{}), zapcore.AddSync(&out), zap.InfoLevel)))
+		counts := map[string]int{}
+		for counts["n"] < 3 {
+			sd.Log().Info("", zap.Reflect("counts", counts))
+			counts["n"]++
+		}
+		if _ = sd.Log().Sync(); out.String() != `{"counts":{}}`+"\n"+`{"counts":{"n":1}}`+"\n"+`{"counts":{"n":2}}`+"\n" {
+			t.Error(out.String())
+		}
+	})
+}
+
+func TestACallThroughAdmit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := start(t, shutdown.DefaultSettings())
+		run, err := s.Admit(t.Context(), shutdown.NewWork(shutdown.Stream, "/shop/Watch"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if p, ok := errors.AsType[*shutdown.Panic](run.Do(func(context.Context) error { panic("boom") })); !ok || p.Err.Error() != "boom" || p.Stack == "" {
+			t.Errorf("its panic gives %v", p)
+		}
+		go func() { defer run.Done(); _ = run.Do(untilCancelled) }()
+		if r := s.stop(); r.ExitCode != 0 || r.Requests != 1 || !errors.Is(context.Cause(run.Context()), ctx.ErrShutdown) {
+			t.Errorf("%+v", r)
+		}
+		if _, err := s.Admit(t.Context(), shutdown.NewWork(shutdown.Request, "late")); !errors.Is(err, ctx.ErrShutdown) {
+			t.Error(err)
 		}
 	})
 }

@@ -13,7 +13,7 @@ import (
 
 // A request that has begun to arrive may pause this many times longer than an
 // idle connection.
-const partialPatience = 5
+const partialFactor = 5
 
 // conn knows when its client was last heard from. The server's own states are
 // not enough: they call a connection idle until a whole header has arrived.
@@ -26,7 +26,7 @@ type conn struct {
 	hijacked bool
 	trailing bool          // its handler has returned, but the server may be reading an unwanted body
 	heard    time.Duration // the last byte read, or the end of the last request
-	spoke    bool          // it has sent a byte
+	sent     bool          // it has sent a byte
 	framed   bool          // TLS or HTTP/2, where not every byte is part of a request
 	partial  bool          // part of a request has arrived
 	retired  bool
@@ -43,9 +43,9 @@ func (c *conn) Read(p []byte) (int, error) {
 	if c.retired { // its answer could not be sent, so the request must not run
 		return 0, io.EOF
 	}
-	if !c.spoke {
+	if !c.sent {
 		const tlsHandshake = 0x16
-		c.spoke, c.framed = true, p[0] == tlsHandshake || bytes.HasPrefix(p[:n], []byte("PRI "))
+		c.sent, c.framed = true, p[0] == tlsHandshake || bytes.HasPrefix(p[:n], []byte("PRI "))
 	}
 	if !c.busy {
 		c.heard, c.partial = c.server.now(), !c.framed
@@ -83,7 +83,7 @@ func (c *conn) retireWhenQuiet() {
 	c.mu.Lock()
 	wait := c.server.quiet
 	if c.partial {
-		wait *= partialPatience
+		wait *= partialFactor
 	}
 	wait -= c.server.now() - c.heard
 	due := !c.busy && wait <= 0

@@ -23,9 +23,9 @@ import (
 	"github.com/lastcall/lastcall/internal/respond"
 )
 
-// lastWords is how long cancelled handlers have to answer before their
+// answerGrace is how long cancelled handlers have to answer before their
 // connections are closed.
-const lastWords = 100 * time.Millisecond
+const answerGrace = 100 * time.Millisecond
 
 // Server serves and stops one http.Server.
 type Server struct {
@@ -91,12 +91,12 @@ func (s *Server) Serve(l net.Listener, h func(*respond.Writer, *http.Request)) e
 		return context.WithValue(c, connKey{}, ours(nc))
 	}
 
-	door := newDoor(s, l)
-	defer door.Close()
+	listener := newListener(s, l)
+	defer listener.Close()
 	if srv.TLSConfig != nil {
-		return srv.ServeTLS(door, "", "")
+		return srv.ServeTLS(listener, "", "")
 	}
-	return srv.Serve(door)
+	return srv.Serve(listener)
 }
 
 type connKey struct{}
@@ -116,7 +116,7 @@ func (s *Server) returned(r *http.Request) {
 	if s.handlers.Add(-1) == 0 && s.closing.Load() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.wake()
+		s.finishIfEmpty()
 	}
 }
 
@@ -129,7 +129,7 @@ func (s *Server) Stop(c context.Context) error {
 
 	s.mu.Lock()
 	s.closing.Store(true)
-	s.wake()
+	s.finishIfEmpty()
 	s.mu.Unlock()
 	for _, conn := range s.open() {
 		conn.retireWhenQuiet()
@@ -141,7 +141,7 @@ func (s *Server) Stop(c context.Context) error {
 		s.cancelRequests()
 		select {
 		case <-s.gone.Done():
-		case <-time.After(lastWords):
+		case <-time.After(answerGrace):
 			s.Close()
 		}
 	}
@@ -192,11 +192,11 @@ func (s *Server) forget(c *conn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.conns, c)
-	s.wake()
+	s.finishIfEmpty()
 }
 
-// wake ends Stop's wait if nothing is left. s.mu is held.
-func (s *Server) wake() {
+// finishIfEmpty ends Stop's wait if nothing is left. s.mu is held.
+func (s *Server) finishIfEmpty() {
 	if len(s.conns) == 0 && s.closing.Load() && s.handlers.Load() == 0 {
 		s.finish()
 	}

@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"go.uber.org/fx"
@@ -124,23 +126,21 @@ func (s Source) addNotable(c context.Context, tasks []Task) error {
 }
 
 func (s Source) addHistory(c context.Context, tasks []*Task) error {
-	var names []string
+	shared := map[string]*Task{}
 	for _, t := range tasks {
 		if t.Shared {
-			names = append(names, t.Name)
+			shared[t.Name] = t
 		}
 	}
-	if len(names) == 0 {
+	if len(shared) == 0 {
 		return nil
 	}
-	history, err := s.Replica.Recent(c, names)
+	runs, err := s.Replica.Recent(c, slices.Collect(maps.Keys(shared)))
 	if err != nil {
 		return err
 	}
-	for _, t := range tasks {
-		if t.Shared {
-			t.learn(history[t.Name])
-		}
+	for _, run := range runs {
+		shared[run.Task].learn(run)
 	}
 	return nil
 }

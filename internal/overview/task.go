@@ -13,9 +13,9 @@ import (
 // Task is a task's status. Its counts are always this process's own.
 type Task struct {
 	*periodic.Status
-	Shared  bool          // the rest of the status is the fleet's
-	Replica string        // that of the present run, if shared
-	History []store.Ended // if shared and picked; oldest first
+	Shared  bool        // the rest of the status is the fleet's
+	Replica string      // that of the present run, if shared
+	History []store.Run // if shared and picked; oldest first
 }
 
 // State is the one word for a task.
@@ -63,15 +63,11 @@ func (t *Task) holdsUp(now time.Time) bool {
 	return !slot.IsZero() && slot.Before(now)
 }
 
-func (t *Task) learn(history []store.Ended) {
-	t.History = history
-	for _, run := range history {
-		t.Outcome = ctx.Outcome(run.Outcome)
-		switch ended := run.Ended.Time(); {
-		case t.Outcome == ctx.Succeeded && ended.After(t.LastSuccess):
-			t.LastSuccess = ended
-		case t.Failing() && ended.After(t.LastFailure):
-			t.LastFailure, t.LastError = ended, errors.New(cmp.Or(run.Error, run.Outcome))
-		}
+func (t *Task) learn(run store.Run) {
+	t.History, t.Outcome = append(t.History, run), ctx.Outcome(run.Outcome)
+	if t.Outcome == ctx.Succeeded && run.Ended.After(t.LastSuccess) {
+		t.LastSuccess = run.Ended
+	} else if t.Failing() && run.Ended.After(t.LastFailure) {
+		t.LastFailure, t.LastError = run.Ended, errors.New(cmp.Or(run.Error, run.Outcome))
 	}
 }

@@ -216,7 +216,10 @@ func (h *Hold) watch(c context.Context, v TrialWrites) {
 	h.endTrial()
 
 	work.Sleep(c, shortTrial-trial, nil)
-	work.Drain(h.progress) // early progress says nothing: a culprit may make some, too
+	select { // early progress says nothing: a culprit may make some, too
+	case <-h.progress:
+	default:
+	}
 	work.Sleep(c, longTrial, h.progress)
 	_ = h.write(c, v.Forgotten)
 }

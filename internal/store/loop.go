@@ -49,8 +49,6 @@ func (r *Replica) RunLoop(l Loop) (closer func(context.Context) error) {
 	running.Go(func() {
 		for outage := new(Outage); c.Err() == nil; {
 			last := open.Err() != nil
-			work.Drain(notified)
-			work.Drain(l.Wake)
 			next, err := l.Round(c, last)
 			if !next.Idle && c.Err() == nil {
 				outage.Note(r.Log, l.Doing, err)

@@ -67,9 +67,8 @@ func (s *stamp) Scan(v any) error {
 
 const runsSQL = `SELECT r.name, r.token, r.replica, r.release, r.slot, r.started, r.ended, r.outcome, r.error FROM `
 
-func scanRun(row Row) (r Run, err error) {
-	err = row.Scan(&r.Task, &r.Token, &r.Replica, &r.Release, (*stamp)(&r.Slot), (*stamp)(&r.Started), (*stamp)(&r.Ended), &r.Outcome, &r.Error)
-	return r, err
+func (r *Run) fields() []any {
+	return []any{&r.Task, &r.Token, &r.Replica, &r.Release, (*stamp)(&r.Slot), (*stamp)(&r.Started), (*stamp)(&r.Ended), &r.Outcome, &r.Error}
 }
 
 // Services lists the services that the store knows, by name.
@@ -86,11 +85,7 @@ func Runs(c context.Context, db DB, service, name string) ([]Run, error) {
 		stmt = SQL(runsSQL+`lastcall_runs r WHERE service = $1 AND name = $2 ORDER BY token DESC`, service, name)
 	}
 	runs := []Run{}
-	err := db.Run(c, stmt.Each(func(row Row) error {
-		r, err := scanRun(row)
-		runs = append(runs, r)
-		return err
-	}))
+	err := db.Run(c, stmt.Each(Collect(&runs, (*Run).fields)))
 	return runs, err
 }
 
@@ -106,8 +101,9 @@ func ReadStatus(c context.Context, db DB, service string) (Status, error) {
 			ORDER BY release, started, id`, service).Each(s.scanReplica),
 		SQL(runsSQL+`lastcall_tasks t {lookup lastcall_runs r r.service = t.service AND r.name = t.name
 			AND r.place = (t.token - CASE WHEN t.holder IS NULL THEN 0 ELSE 1 END) % $2} WHERE t.service = $1`, service, int64(History)).Each(func(row Row) error {
-			r, err := scanRun(row)
-			last[r.Task] = &r
+			r := new(Run)
+			err := row.Scan(r.fields()...)
+			last[r.Task] = r
 			return err
 		}),
 		SQL(`SELECT name, schedule, paused, owed OR triggered, next, holder IS NOT NULL AND `+Live("t.holder")+`,

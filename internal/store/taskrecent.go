@@ -11,13 +11,6 @@ type Notable struct {
 	Outcome         string // of the last run that ended
 }
 
-// Ended is a run in a task's history.
-type Ended struct {
-	Name, Replica  string
-	Started, Ended Time
-	Outcome, Error string
-}
-
 // Notable returns the service's notable tasks.
 func (r *Replica) Notable(c context.Context) (tasks []Notable, err error) {
 	err = r.DB.Run(c, SQL(`SELECT name, holder IS NOT NULL AND `+Live("t.holder")+`, paused, replica, started, outcome
@@ -29,18 +22,11 @@ func (r *Replica) Notable(c context.Context) (tasks []Notable, err error) {
 }
 
 // Recent returns the history of the named tasks, each one's oldest run first.
-func (r *Replica) Recent(c context.Context, names []string) (map[string][]Ended, error) {
+func (r *Replica) Recent(c context.Context, names []string) (runs []Run, err error) {
 	wanted := make([]Key, len(names))
 	for i, name := range names {
 		wanted[i] = Key{r.Service, name}
 	}
-	runs := map[string][]Ended{}
-	err := r.DB.Run(c, SQL(`SELECT name, replica, started, ended, outcome, error
-		FROM {rows $1 `+keys+`} {lookup lastcall_runs t `+sameKey+`} ORDER BY token`, Rows(wanted)).Each(func(row Row) error {
-		var e Ended
-		err := row.Scan(&e.Name, &e.Replica, (*int64)(&e.Started), (*int64)(&e.Ended), &e.Outcome, &e.Error)
-		runs[e.Name] = append(runs[e.Name], e)
-		return err
-	}))
+	err = r.DB.Run(c, SQL(runsSQL+named+` {lookup lastcall_runs r r.service = x.svc AND r.name = x.task} ORDER BY token`, Rows(wanted)).Each(Collect(&runs, (*Run).fields)))
 	return runs, err
 }

@@ -23,7 +23,7 @@ type Engine struct {
 
 	endNotice context.CancelCauseFunc
 	born      time.Time
-	observers [len(rules)]atomic.Pointer[[]ctx.Observer]
+	observers atomic.Pointer[[len(rules)][]ctx.Observer]
 	listing   sync.Mutex // one call of Running at a time
 
 	mu        sync.Mutex
@@ -41,6 +41,7 @@ func NewEngine() *Engine {
 	e := &Engine{Started: make(chan struct{}), ListenersIdle: make(chan struct{}), Idle: make(chan struct{}), born: time.Now()}
 	e.Notice, e.endNotice = context.WithCancelCause(context.Background())
 	e.ring.prev, e.ring.next = &e.ring, &e.ring
+	e.observers.Store(new([len(rules)][]ctx.Observer))
 	return e
 }
 

@@ -42,18 +42,13 @@ func (r Result) Failed() bool {
 func (e *Engine) Observe(o ctx.Observer, kinds ...Kind) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	all := *e.observers.Load()
 	for kind, rule := range rules {
 		if rule.observed && (kinds == nil || slices.Contains(kinds, Kind(kind))) {
-			e.observers[kind].Store(new(append(slices.Clip(e.observersOf(Kind(kind))), o)))
+			all[kind] = append(slices.Clip(all[kind]), o)
 		}
 	}
-}
-
-func (e *Engine) observersOf(kind Kind) []ctx.Observer {
-	if list := e.observers[kind].Load(); list != nil {
-		return *list
-	}
-	return nil
+	e.observers.Store(&all)
 }
 
 // Execute calls fn on this goroutine, and then ended. If fn exits the goroutine,
@@ -63,7 +58,7 @@ func (r *Run) Execute(p Plan, fn func(context.Context) error, ended func(Result)
 	if !r.state.CompareAndSwap(waiting, begun) && r.state.Load() == dropped {
 		return
 	}
-	observers := r.engine.observersOf(r.kind)
+	observers := r.engine.observers.Load()[r.kind]
 	if p.Details.Attempt == 0 && (p.Log != nil || observers != nil) {
 		p.Details = r.Details(r.Admitted())
 	}

@@ -2,7 +2,6 @@ package work
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"time"
 )
@@ -19,23 +18,19 @@ type Activity struct {
 func (e *Engine) Running(keep func(kind Kind, reported bool) bool) []Activity {
 	e.listing.Lock()
 	defer e.listing.Unlock()
-	byWork := map[Work]*Activity{}
+	var list []Activity
+	places := map[Work]int{}
 	for batch := e.older(nil); len(batch) > 0; batch = e.older(batch) {
 		for _, r := range batch {
 			if !keep(r.Kind, r.reported) {
 				continue
 			}
-			a := byWork[r.Work]
-			if a == nil {
-				a = &Activity{Component: r.String()}
-				byWork[r.Work] = a
+			i, known := places[r.Work]
+			if !known {
+				i, places[r.Work], list = len(list), len(list), append(list, Activity{Component: r.String()})
 			}
-			a.Count, a.Since = a.Count+1, e.born.Add(r.since)
+			list[i].Count, list[i].Since = list[i].Count+1, e.born.Add(r.since)
 		}
-	}
-	var list []Activity
-	for a := range maps.Values(byWork) {
-		list = append(list, *a)
 	}
 	slices.SortFunc(list, func(a, b Activity) int {
 		return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.Component, b.Component))

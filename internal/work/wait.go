@@ -36,11 +36,3 @@ func Signal(wake chan<- struct{}) {
 	default:
 	}
 }
-
-// Drain takes the wake-up out of such a channel, if it has one.
-func Drain(wake <-chan struct{}) {
-	select {
-	case <-wake:
-	default:
-	}
-}

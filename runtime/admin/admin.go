@@ -61,14 +61,14 @@ func open(p params) (*Server, wiring.AdminOpen, error) {
 	s.Handle("GET /ready", p.Probes)
 	s.Handle("GET /live", p.Probes)
 	servePage(s)
-	serve(p.Shutdown, socket, newGuard(settings, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	serve(p.Shutdown, socket, &guard{Settings: settings, next: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// Routes are added while the service is built, so one that is missing may yet come.
 		if _, pattern := s.mux.Handler(r); pattern == "" && p.Shutdown.Stage() == shutdown.Starting {
 			http.Error(w, "starting", http.StatusServiceUnavailable)
 			return
 		}
 		s.mux.ServeHTTP(w, r)
-	})))
+	})})
 	return s, wiring.AdminOpen{}, nil
 }
 

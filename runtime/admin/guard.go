@@ -17,8 +17,6 @@ type guard struct {
 	next    http.Handler
 }
 
-func newGuard(s Settings, next http.Handler) *guard { return &guard{Settings: s, next: next} }
-
 func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	h := w.Header()
 	h.Set("Content-Security-Policy", policy)

@@ -111,7 +111,7 @@ func (b *board) describe(t *overview.Task, now time.Time) task {
 		d.RunningSince, d.RunningOn = t.Started, t.Replica
 	}
 	for _, r := range t.History {
-		d.Recent = append(d.Recent, run{r.Started.Time(), r.Ended.Sub(r.Started).Seconds(), ctx.Outcome(r.Outcome), r.Replica})
+		d.Recent = append(d.Recent, run{r.Started, r.Ended.Sub(r.Started).Seconds(), ctx.Outcome(r.Outcome), r.Replica})
 	}
 	if d.Recent == nil {
 		d.Recent = b.strips.of(t.Status)

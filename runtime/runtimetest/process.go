@@ -15,8 +15,8 @@ import (
 	"github.com/lastcall/lastcall/shutdown/drill"
 )
 
-// patience bounds each wait for a process, so that a hang fails with the output.
-const patience = time.Minute
+// longestWait bounds each wait for a process, so that a hang fails with the output.
+const longestWait = time.Minute
 
 // Process is a service running as a real process. Its methods fail the test
 // rather than return an error, so call them from the test's goroutine. None
@@ -105,7 +105,7 @@ func (p *Process) Await(msg string, fields ...string) Entry {
 	if len(fields)%2 != 0 {
 		p.t.Fatalf("awaiting %q: the field %q has no value", msg, fields[len(fields)-1])
 	}
-	c, cancel := context.WithTimeoutCause(context.Background(), patience, fmt.Errorf("not logged in %v", patience))
+	c, cancel := context.WithTimeoutCause(context.Background(), longestWait, fmt.Errorf("not logged in %v", longestWait))
 	defer cancel()
 	line, err := p.proc.Await(c, func(line proc.Line) bool {
 		e := entryOf(line)
@@ -139,8 +139,8 @@ func (p *Process) Wait() Exit {
 	p.t.Helper()
 	select {
 	case <-p.proc.Done():
-	case <-time.After(patience):
-		p.t.Fatalf("the process is still running after %v", patience)
+	case <-time.After(longestWait):
+		p.t.Fatalf("the process is still running after %v", longestWait)
 	}
 	exit := p.proc.Wait()
 	summary, _ := drill.FindSummary(p.Output())

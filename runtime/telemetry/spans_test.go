@@ -25,6 +25,7 @@ import (
 
 	"github.com/lastcall/lastcall/periodic"
 	"github.com/lastcall/lastcall/runtime/runtimetest"
+	"github.com/lastcall/lastcall/runtime/worker"
 	"github.com/lastcall/lastcall/shutdown"
 )
 
@@ -171,4 +172,19 @@ func TestExportSettings(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAWorkersSpanIsNoParent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		provider, spans := recorded(t)
+		runtimetest.Start(t, modules, provider, worker.Func("feed", func(c context.Context) error {
+			if trace.SpanContextFromContext(c).IsValid() {
+				t.Error("all that the worker does would be one trace")
+			}
+			return sleep(time.Hour)(c)
+		})).Stop()
+		if got := spans(); !slices.Equal(got, []string{"worker feed cancelled"}) {
+			t.Errorf("spans %q", got)
+		}
+	})
 }

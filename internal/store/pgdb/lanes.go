@@ -21,11 +21,10 @@ const (
 	// answerTimeout frees the place of a silent connection, if its caller would wait for ever.
 	answerTimeout = 30 * time.Second
 	borrowEvery   = 5 * time.Millisecond
-
-	// A transaction that has met a lock is sent again, at intervals that double.
-	firstResend = 5 * time.Millisecond
-	lastResend  = 500 * time.Millisecond
 )
+
+// resend is the wait before a transaction that has met a lock is sent again.
+var resend = work.Backoff{First: 5 * time.Millisecond, Longest: 500 * time.Millisecond}
 
 // lane is the connections of one store.Lane.
 type lane struct {
@@ -61,11 +60,12 @@ func (d *db) Run(c context.Context, stmts ...store.Stmt) error {
 }
 
 func (d *db) RunIn(c context.Context, l store.Lane, stmts ...store.Stmt) error {
-	m := newMessage(stmts)
+	m := new(message)
+	m.writes, m.reads, m.notices = store.Sort(stmts)
 	send := func() error { return d.with(c, l, m.send) }
 	err := send()
-	for locked, wait := err, firstResend; m.mayResend(err); wait = min(2*wait, lastResend) {
-		work.Sleep(c, wait, nil)
+	for locked, failures := err, 1; m.mayResend(err); failures++ {
+		work.Sleep(c, resend.After(failures), nil)
 		if err = d.lanes[l].blocked.Take(c, send); err != nil && c.Err() != nil {
 			return fmt.Errorf("%w while another transaction held a lock: %w", c.Err(), locked)
 		}

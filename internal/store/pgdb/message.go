@@ -26,12 +26,6 @@ type message struct {
 	committed, answered    bool // a Row has been called, if answered
 }
 
-func newMessage(stmts []store.Stmt) *message {
-	m := new(message)
-	m.writes, m.reads, m.notices = store.Sort(stmts)
-	return m
-}
-
 // mayResend reports whether the last send failed for want of a lock, and left no
 // trace in the database or with the caller.
 func (m *message) mayResend(err error) bool {

@@ -5,6 +5,8 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -84,11 +86,7 @@ type authors struct {
 	open map[string]func() // by id; nil unless a goroutine is watching
 }
 
-// The wait between looks doubles from the first to the last.
-const (
-	firstLook = 500 * time.Microsecond
-	lastLook  = 16 * time.Millisecond
-)
+var betweenLooks = work.Backoff{First: 500 * time.Microsecond, Longest: 16 * time.Millisecond}
 
 // await has ended called when the transaction is over, or cannot be watched.
 func (d *db) await(id string, ended func()) {
@@ -101,8 +99,8 @@ func (d *db) await(id string, ended func()) {
 	if a.open == nil {
 		a.open = map[string]func(){}
 		d.running.Go(func() {
-			for wait := firstLook; work.Sleep(d.closing, wait, nil) && d.look(); {
-				wait = min(2*wait, lastLook)
+			for looks := 1; work.Sleep(d.closing, betweenLooks.After(looks), nil) && d.look(); {
+				looks++
 			}
 		})
 	}
@@ -113,10 +111,7 @@ func (d *db) await(id string, ended func()) {
 func (d *db) look() (more bool) {
 	a := &d.authors
 	a.mu.Lock()
-	ids := make([]string, 0, len(a.open))
-	for id := range a.open {
-		ids = append(ids, id)
-	}
+	ids := slices.Collect(maps.Keys(a.open))
 	a.mu.Unlock()
 
 	var over []string

@@ -2,6 +2,7 @@
 package sqlitedb
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"time"
 
 	"github.com/lastcall/lastcall/internal/store"
+	"github.com/lastcall/lastcall/internal/work"
 )
 
 // Dialect is SQLite's. The store's clock is the machine's.
@@ -99,15 +101,10 @@ func (d *db) Listen(c context.Context, heard func(string)) error {
 		}
 		return err
 	})
-	for heard(""); ; {
-		if err := d.RunIn(c, store.Claims, read); err != nil {
-			return err
-		}
-		select {
-		case <-c.Done():
-			return c.Err()
-		case <-d.notified:
-		case <-time.After(listenEvery):
-		}
+	heard("")
+	err := d.RunIn(c, store.Claims, read)
+	for err == nil && work.Sleep(c, listenEvery, d.notified) {
+		err = d.RunIn(c, store.Claims, read)
 	}
+	return cmp.Or(err, c.Err())
 }

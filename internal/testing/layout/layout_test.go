@@ -1,8 +1,15 @@
-// Package layout tests what may import what.
+// Package layout tests what may import what, what is exported, and where SQL lives.
 package layout
 
 import (
+	"go/ast"
+	"go/parser"
+	"go/token"
+	"go/types"
+	"io/fs"
 	"os/exec"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -59,5 +66,84 @@ func TestWhatAPackageLinks(t *testing.T) {
 				t.Errorf("%s links %s", pkg, dep)
 			}
 		}
+	}
+}
+
+func TestAStoreLinksNoActions(t *testing.T) {
+	for pkg, linked := range deps(t, module+"release/sqlite", module+"release/postgres", module+"runtime") {
+		if slices.Contains(linked, "./release/action") {
+			t.Errorf("%s links them", pkg)
+		}
+	}
+}
+
+func TestNoPublicPackageLinksARigOrTheChartCheck(t *testing.T) {
+	for pkg, linked := range deps(t, module+"...") {
+		for _, dep := range linked {
+			if layer(pkg) >= 0 && (strings.HasPrefix(dep, "./internal/testing/") || dep == "./internal/chart") {
+				t.Errorf("%s links %s", pkg, dep)
+			}
+		}
+	}
+}
+
+// sources calls each for the files of the public packages, but for their tests.
+func sources(t *testing.T, each func(path string, file *ast.File)) {
+	t.Helper()
+	for _, top := range layers {
+		err := filepath.WalkDir("../../../"+top, func(path string, _ fs.DirEntry, err error) error {
+			if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
+				return err
+			}
+			file, err := parser.ParseFile(token.NewFileSet(), path, nil, 0)
+			if err == nil {
+				each(path, file)
+			}
+			return err
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+func TestNoExportedFunctionHasAnInternalType(t *testing.T) {
+	sources(t, func(path string, file *ast.File) {
+		var internal []string
+		for _, spec := range file.Imports {
+			if strings.Contains(spec.Path.Value, "/internal/") {
+				internal = append(internal, filepath.Base(strings.Trim(spec.Path.Value, `"`)))
+			}
+		}
+		ast.FileExports(file)
+		for _, decl := range file.Decls {
+			f, ok := decl.(*ast.FuncDecl)
+			if !ok || f.Recv != nil && !token.IsExported(strings.TrimPrefix(types.ExprString(f.Recv.List[0].Type), "*")) {
+				continue
+			}
+			for _, name := range internal {
+				if signature := types.ExprString(f.Type); regexp.MustCompile(`\b` + name + `\.`).MatchString(signature) {
+					t.Errorf("%s: %s is %s", path, f.Name, signature)
+				}
+			}
+		}
+	})
+}
+
+func TestAllSQLIsInTheStore(t *testing.T) {
+	sql := regexp.MustCompile(`\b(SELECT|INSERT INTO|UPDATE|DELETE FROM) `)
+	sources(t, func(path string, file *ast.File) {
+		for node := range ast.Preorder(file) {
+			if text, ok := node.(*ast.BasicLit); ok && sql.MatchString(text.Value) {
+				t.Errorf("%s has %s", path, text.Value)
+			}
+		}
+	})
+}
+
+func TestShutdownExportsLittle(t *testing.T) {
+	out, err := exec.Command("go", "doc", "-all", module+"shutdown").Output()
+	if n := len(regexp.MustCompile(`(?m)^(func|type) `).FindAll(out, -1)); err != nil || n == 0 || n > 35 {
+		t.Errorf("%d functions and types: %v", n, err)
 	}
 }

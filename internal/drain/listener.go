@@ -6,16 +6,16 @@ import (
 	"time"
 )
 
-// door is a listener that, before it closes, lets in the connections that the
+// listener takes, before it closes, the connections that the
 // kernel has already accepted. Closing would reset them.
-type door struct {
+type listener struct {
 	net.Listener
 	server *Server
 	shut   bool
 	queued []net.Conn
 }
 
-func newDoor(s *Server, l net.Listener) *door {
+func newListener(s *Server, l net.Listener) *listener {
 	context.AfterFunc(s.stopping, func() {
 		if tcp, ok := l.(*net.TCPListener); ok {
 			// Accept closes it. A Close from here would take effect only when
@@ -25,10 +25,10 @@ func newDoor(s *Server, l net.Listener) *door {
 			_ = l.Close()
 		}
 	})
-	return &door{Listener: l, server: s}
+	return &listener{Listener: l, server: s}
 }
 
-func (d *door) Accept() (net.Conn, error) {
+func (d *listener) Accept() (net.Conn, error) {
 	if !d.shut {
 		nc, err := d.Listener.Accept()
 		if err == nil {
