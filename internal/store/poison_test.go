@@ -218,7 +218,9 @@ func TestATaskThatAlwaysCrashesIsPausedUntilTheNextRelease(t *testing.T) {
 				}
 				s.release = "v2"
 				s.start()
-				if s.pass(3 * time.Second); s.history("poison")[0].Outcome != "succeeded" {
+				s.pass(3 * time.Second)
+				synctest.Wait() // the run may be due at this very instant
+				if s.history("poison")[0].Outcome != "succeeded" {
 					s.Errorf("%+v", s.history("poison"))
 				}
 			})
