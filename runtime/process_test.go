@@ -4,6 +4,7 @@ package runtime_test
 
 import (
 	"context"
+	"flag"
 	"net"
 	"net/http"
 	"os"
@@ -31,6 +32,7 @@ func TestMain(m *testing.M) {
 	if name, ok := os.LookupEnv("VARIANT"); ok {
 		runtime.Main(base, variants[name])
 	}
+	_ = flag.Set("test.parallel", "8") // the parallel tests mostly wait; the command line still wins
 	os.Exit(m.Run())
 }
 
@@ -166,6 +168,7 @@ func TestImmediateFailsTheSlowRequest(t *testing.T) {
 }
 
 func TestExitCodes(t *testing.T) {
+	t.Parallel()
 	taken, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
@@ -212,6 +215,7 @@ func TestExitCodes(t *testing.T) {
 }
 
 func TestAFullOrClosedStdoutCannotStopTheExit(t *testing.T) {
+	t.Parallel()
 	for state, code := range map[string]int{"full": 1, "closed": 0} {
 		t.Run(state, func(t *testing.T) {
 			t.Parallel()

@@ -83,6 +83,7 @@ func lose(t *testing.T, addr string, pause time.Duration, stop func()) int {
 }
 
 func TestNoRequestIsLostOnAnOpenConnection(t *testing.T) {
+	t.Parallel()
 	for _, pause := range []time.Duration{0, 500 * time.Millisecond} {
 		for range 5 {
 			var three sync.WaitGroup
@@ -134,6 +135,7 @@ func TestConnectionsInTheAcceptQueueAreServed(t *testing.T) {
 }
 
 func TestHTTP2Drains(t *testing.T) {
+	t.Parallel()
 	certified := httptest.NewUnstartedServer(nil)
 	certified.EnableHTTP2 = true
 	certified.StartTLS()

@@ -251,21 +251,28 @@ func TestATransactionOnSQLite(t *testing.T) {
 
 func TestADeletedFileTakesNoSubmission(t *testing.T) {
 	t.Parallel()
+	// Each waits for a stop to give up on its store, so they run at once, whatever -parallel says.
+	var files sync.WaitGroup
+	defer files.Wait()
 	for _, suffix := range []string{"", "-wal", "-shm"} {
-		p := storetest.Place{Address: filepath.Join(t.TempDir(), "store.db")}
-		r := serve(t, p, echo[string])
-		if err := os.Remove(p.Address + suffix); err != nil {
-			t.Skip("this system keeps a file that is open: ", err)
-		}
-		if _, err := r.Submit(t.Context(), "tea"); err == nil || !strings.Contains(err.Error(), "store.db"+suffix+" was deleted") {
-			t.Error(err)
-		}
-		storetest.Eventually(t, "the log says why", func() bool { return strings.Contains(r.Output(), "was deleted") })
-		next := serve(t, p, echo[string])
-		id := next.submit("tea")
-		r.Stop()
-		next.await(id, action.Succeeded)
+		files.Go(func() { t.Run("store.db"+suffix, func(t *testing.T) { deletedFile(t, suffix) }) })
 	}
+}
+
+func deletedFile(t *testing.T, suffix string) {
+	p := storetest.Place{Address: filepath.Join(t.TempDir(), "store.db")}
+	r := serve(t, p, echo[string])
+	if err := os.Remove(p.Address + suffix); err != nil {
+		t.Skip("this system keeps a file that is open: ", err)
+	}
+	if _, err := r.Submit(t.Context(), "tea"); err == nil || !strings.Contains(err.Error(), "store.db"+suffix+" was deleted") {
+		t.Error(err)
+	}
+	storetest.Eventually(t, "the log says why", func() bool { return strings.Contains(r.Output(), "was deleted") })
+	next := serve(t, p, echo[string])
+	id := next.submit("tea")
+	r.Stop()
+	next.await(id, action.Succeeded)
 }
 
 func TestPollersShareAFewConnections(t *testing.T) {
