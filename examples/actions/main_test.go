@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -22,9 +23,9 @@ func TestAnExportOutlivesItsProcess(t *testing.T) {
 		t.Run(signal.String(), func(t *testing.T) {
 			t.Parallel()
 			env := append(os.Environ(), "LASTCALL_DRAIN=0s", "EXAMPLE_DB="+filepath.Join(t.TempDir(), "exports.db"))
-			start := func() *runtimetest.Process {
+			start := func(more ...string) *runtimetest.Process {
 				cmd := exec.Command(runtimetest.Build(t, "."))
-				cmd.Env = env
+				cmd.Env = slices.Concat(env, more)
 				return runtimetest.Exec(t, cmd).Ready()
 			}
 			var status struct {
@@ -43,7 +44,11 @@ func TestAnExportOutlivesItsProcess(t *testing.T) {
 				return res.Header
 			}
 
-			p := start()
+			var lease []string
+			if signal == syscall.SIGKILL {
+				lease = []string{"LASTCALL_LEASE=2s"} // the successor waits it out
+			}
+			p := start(lease...)
 			location := read(http.Post(p.URL("/exports"), "", strings.NewReader(`{"seconds": 3}`))).Get("Location") //nolint:bodyclose // read does
 			await := func(holds func() bool) {
 				storetest.Eventually(t, "the export moves on", func() bool { read(http.Get(p.URL(location))); return holds() }) //nolint:bodyclose // read does
