@@ -5,11 +5,13 @@ import (
 	"regexp"
 	"testing"
 
+	"github.com/lastcall/lastcall/internal/testing/need"
 	"github.com/lastcall/lastcall/internal/testing/pgtest"
 	"github.com/lastcall/lastcall/runtime/runtimetest"
 )
 
 func TestTheShow(t *testing.T) {
+	need.Long(t) // it waits out the lease of the replica that it kills
 	program := runtimetest.Build(t, ".")
 	// On a slow machine a run may end before the promotion or the kill reaches it.
 	story := regexp.MustCompile(`(?s)Promote blue.*blue-\d +finishes.*Promote green.*green-\d +finishes.*Kill green-\d.*green-\d +finishes.*` +

@@ -12,6 +12,7 @@ import (
 	"go.uber.org/fx"
 
 	"github.com/lastcall/lastcall/internal/testing/admintest"
+	"github.com/lastcall/lastcall/internal/testing/need"
 	"github.com/lastcall/lastcall/internal/testing/pgtest"
 	"github.com/lastcall/lastcall/internal/testing/storetest"
 	"github.com/lastcall/lastcall/periodic"
@@ -76,6 +77,7 @@ func TestFleet(t *testing.T) {
 }
 
 func TestAStoreThatHangs(t *testing.T) {
+	need.Long(t) // each step waits out a timeout of the store
 	t.Parallel()
 	server := pgtest.Start(t)
 	proxy := server.Proxy(t, server.Database(t))

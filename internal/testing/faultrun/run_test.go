@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/lastcall/lastcall/internal/store"
+	"github.com/lastcall/lastcall/internal/testing/need"
 	"github.com/lastcall/lastcall/internal/testing/pgtest"
 )
 
@@ -53,6 +54,9 @@ type faultRun struct {
 }
 
 func TestFaultRun(t *testing.T) {
+	if !*long && !*released {
+		need.Long(t)
+	}
 	build, lease, poisonLease := buildCurrent, 3*time.Second, 2*time.Second
 	if *released {
 		build = buildReleased
@@ -93,6 +97,7 @@ func TestFaultRun(t *testing.T) {
 }
 
 func TestReleasedAndCurrentReplicasShareAStore(t *testing.T) {
+	need.Long(t)
 	programs := []string{buildReleased(t), buildCurrent(t)}
 	t.Parallel()
 	r := begin(t, setup{programs: programs, lease: defaultLease, tasks: 10})

@@ -1,5 +1,6 @@
 // Package need lets a test depend on something outside Go: it skips where that
-// is absent, and fails instead when CI=true.
+// is absent, and fails instead when CI=true. It also keeps long tests out of the
+// default run.
 package need
 
 import (
@@ -15,6 +16,14 @@ func Missing(t testing.TB, reason string) {
 		t.Fatal(reason)
 	}
 	t.Skip(reason)
+}
+
+// Long skips a test that is long by nature, unless LONG_TESTS=true, as in .ci/run.
+func Long(t testing.TB) {
+	t.Helper()
+	if os.Getenv("LONG_TESTS") != "true" {
+		t.Skip("a long test: set LONG_TESTS=true to run it")
+	}
 }
 
 // Program returns the path of a program on PATH.

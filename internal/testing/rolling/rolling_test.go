@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lastcall/lastcall/internal/testing/need"
 	"github.com/lastcall/lastcall/internal/testing/pgtest"
 	"github.com/lastcall/lastcall/shutdown"
 )
@@ -37,6 +38,9 @@ func choosePlan() plan {
 
 // The subjects run side by side, so that they meet the same machine.
 func TestRollingDeploy(t *testing.T) {
+	if !*long {
+		need.Long(t)
+	}
 	t.Parallel()
 	server := pgtest.Start(t)
 	var subjects sync.WaitGroup
