@@ -46,7 +46,7 @@ type fleet struct {
 
 // ending is an end on its way to the store.
 type ending struct {
-	store.End
+	store.TaskEnd
 	lease *store.Lease // that of the run; nil if it was another replica's
 }
 

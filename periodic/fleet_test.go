@@ -200,10 +200,10 @@ func storeChecksTheRelease(s *shop) {
 	granted := func(at store.Time) bool {
 		var lease *store.Lease
 		storetest.Eventually(s, "there is a lease", func() bool { lease = blue.replica.Lease(); return lease != nil })
-		a, err := blue.replica.Exchange(s.Context(), store.Round{Register: []store.Registration{{Key: key}}, Look: []store.Key{key}})
+		a, err := blue.replica.ExchangeTasks(s.Context(), store.TaskRound{Register: []store.Registration{{Key: key}}, Look: []store.Key{key}})
 		s.ok(err)
-		claim := store.Claim{Key: key, Mark: a.Tasks[0].Mark, At: at}
-		a, err = blue.replica.Exchange(s.Context(), store.Round{Lease: lease.ID, Claims: []store.Claim{claim}, Look: []store.Key{key}})
+		claim := store.TaskClaim{Key: key, Mark: a.Tasks[0].Mark, At: at}
+		a, err = blue.replica.ExchangeTasks(s.Context(), store.TaskRound{Lease: lease.ID, Claims: []store.TaskClaim{claim}, Look: []store.Key{key}})
 		s.ok(err)
 		return a.Tasks[0].Token == 1
 	}

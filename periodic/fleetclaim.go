@@ -165,7 +165,7 @@ func (f *fleet) learn(row store.Task, lease *store.Lease, now store.Time) {
 		f.adopt(t, row)
 	case lease == nil || row.Holder != lease.ID || f.running[row.Name] == row.Token:
 	case v == nil || !f.launch(t, lease, now): // granted, but it cannot start here
-		f.queueEnd(store.End{Key: f.key(row.Name), Token: row.Token, Outcome: string(ctx.Cancelled), Again: true}, lease)
+		f.queueEnd(store.TaskEnd{Key: f.key(row.Name), Token: row.Token, Outcome: string(ctx.Cancelled), Again: true}, lease)
 	}
 	f.requeue(t, now)
 }

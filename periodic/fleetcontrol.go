@@ -121,7 +121,7 @@ func (f *fleet) trigger(c context.Context, t *task) error {
 
 // registerNow is for a task that was only just added, or that another replica has removed.
 func (f *fleet) registerNow(c context.Context, t *task) bool {
-	var round store.Round
+	var round store.TaskRound
 	f.s.mu.Lock()
 	if v := f.views[t]; v != nil && f.s.mayRun(t) && f.replica.Now() > 0 {
 		v.resumes = v.resumes || v.registered
@@ -131,7 +131,7 @@ func (f *fleet) registerNow(c context.Context, t *task) bool {
 	if round.Register == nil {
 		return false
 	}
-	_, err := f.replica.Exchange(c, round)
+	_, err := f.replica.ExchangeTasks(c, round)
 	return err == nil
 }
 

@@ -14,9 +14,9 @@ const (
 	firstRetry = 10 * time.Millisecond
 )
 
-// round is a store.Round, with what is needed to act on its answer.
+// round is a store.TaskRound, with what is needed to act on its answer.
 type round struct {
-	store.Round
+	store.TaskRound
 	lease        *store.Lease
 	asked        []*task // those that it took from the queue
 	pauseChanges int
@@ -30,7 +30,7 @@ func (f *fleet) round(c context.Context, last bool) (store.Next, error) {
 		return store.Next{Idle: true, Wait: untilDue}, nil
 	}
 	began := time.Now()
-	answer, err := f.replica.Exchange(c, r.Round)
+	answer, err := f.replica.ExchangeTasks(c, r.TaskRound)
 	switch stuck := f.settle(r, answer, err, last); {
 	case stuck && r.lease == nil:
 		return store.Next{Wait: store.RetryEvery}, nil
@@ -53,7 +53,7 @@ func (f *fleet) plan(lease *store.Lease, last bool) (r round, untilDue time.Dura
 	r = round{lease: lease, pauseChanges: f.pauseChanges}
 	if last && !f.leftBehind {
 		for name, token := range f.running {
-			r.Survived = append(r.Survived, store.End{Key: f.key(name), Token: token})
+			r.Survived = append(r.Survived, store.TaskEnd{Key: f.key(name), Token: token})
 		}
 	}
 	if lease != nil {
@@ -79,9 +79,9 @@ func (f *fleet) takeEnds(r *round) {
 		if len(r.Ends) == roundSize {
 			break
 		}
-		r.Ends, r.Look = append(r.Ends, end.End), append(r.Look, end.Key)
+		r.Ends, r.Look = append(r.Ends, end.TaskEnd), append(r.Look, end.Key)
 		if end.lease != nil && !end.lease.Valid() {
-			r.Survived = append(r.Survived, end.End)
+			r.Survived = append(r.Survived, end.TaskEnd)
 		}
 	}
 	for name := range f.removing {
@@ -117,7 +117,7 @@ func (f *fleet) takeDue(r *round) {
 		if !v.registered {
 			r.Register = append(r.Register, f.registration(t, now))
 		} else if slot, at := f.due(t, now); v.Holder == "" && at <= now {
-			r.Claims = append(r.Claims, store.Claim{
+			r.Claims = append(r.Claims, store.TaskClaim{
 				Key: key, Token: v.Token, Mark: v.Mark, Slot: slot, At: at, Once: t.once, Alone: v.Crashes.Count >= store.AloneAt,
 			})
 		}
@@ -125,7 +125,7 @@ func (f *fleet) takeDue(r *round) {
 }
 
 // settle acts on a round's answer, and reports whether an end or a removal was passed over.
-func (f *fleet) settle(r round, answer store.Answer, err error, last bool) (stuck bool) {
+func (f *fleet) settle(r round, answer store.TaskAnswer, err error, last bool) (stuck bool) {
 	f.s.mu.Lock()
 	defer f.s.mu.Unlock()
 	now := f.replica.Now()
@@ -180,7 +180,7 @@ func (f *fleet) settle(r round, answer store.Answer, err error, last bool) (stuc
 		}
 	}
 	for _, end := range r.Ends {
-		stuck = stuck || f.ends[end.Name].End == end
+		stuck = stuck || f.ends[end.Name].TaskEnd == end
 	}
 	return stuck
 }

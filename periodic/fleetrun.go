@@ -55,7 +55,7 @@ func (f *fleet) execute(e *execution, hold *store.Hold, lease *store.Lease) {
 // endClaim queues the end of a run for the store.
 func (f *fleet) endClaim(e *execution, r work.Result, lease *store.Lease) {
 	t, now, started := e.task, f.replica.Now(), r.Attempt > 0
-	end := store.End{Key: f.key(e.work.Name), Token: e.details.Token, Outcome: string(r.Outcome), Error: work.Text(r.Err)}
+	end := store.TaskEnd{Key: f.key(e.work.Name), Token: e.details.Token, Outcome: string(r.Outcome), Error: work.Text(r.Err)}
 	if cutShort(r) {
 		end.Outcome, end.Again = string(ctx.Cancelled), !e.once || !started
 	}
@@ -75,7 +75,7 @@ func (f *fleet) endClaim(e *execution, r work.Result, lease *store.Lease) {
 	work.Signal(f.wake)
 }
 
-func (f *fleet) queueEnd(end store.End, lease *store.Lease) {
+func (f *fleet) queueEnd(end store.TaskEnd, lease *store.Lease) {
 	if end.Token >= f.ends[end.Name].Token {
 		f.ends[end.Name] = ending{end, lease}
 	}
@@ -103,7 +103,7 @@ func (f *fleet) stillEnding(row store.Task) bool {
 
 // adopt queues the end of a run whose holder is gone. t may be nil.
 func (f *fleet) adopt(t *task, row store.Task) {
-	lost := store.End{
+	lost := store.TaskEnd{
 		Key: f.key(row.Name), Token: row.Token, Outcome: store.Lost, Error: store.Died, Again: row.Owed,
 		At: max(f.replica.DiedBy(), row.Started),
 	}

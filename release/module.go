@@ -44,7 +44,7 @@ func newState(p params) *State {
 		s.active.Store(p.Settings.Role == "" || Role(p.Settings.Role) == Active)
 		return s
 	}
-	w := &watcher{state: s, source: source, sd: p.Shutdown, answered: make(chan struct{})}
+	w := &watcher{state: s, source: source, sd: p.Shutdown, answered: make(chan struct{}, 1)}
 	p.Lifecycle.Append(fx.StartHook(w.start))
 	return s
 }
@@ -55,7 +55,6 @@ type watcher struct {
 	source   Source
 	sd       *shutdown.Coordinator
 	answered chan struct{}
-	first    sync.Once
 
 	mu      sync.Mutex
 	last    Role        // as the source gave it
@@ -73,15 +72,11 @@ func (w *watcher) start(c context.Context) error {
 		}
 		w.report("", errors.New("it stopped watching"))
 	})
-	w.sd.CloseLast("role source", func(c context.Context) error {
+	w.sd.CloseLast("role source", func(context.Context) error {
 		w.close()
 		cancel()
-		select {
-		case <-done:
-			return nil
-		case <-c.Done():
-			return c.Err()
-		}
+		<-done
+		return nil
 	})
 	select {
 	case <-w.answered:
@@ -95,7 +90,7 @@ func (w *watcher) start(c context.Context) error {
 func (w *watcher) report(role Role, err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	defer w.first.Do(func() { close(w.answered) })
+	defer work.Signal(w.answered)
 	if w.closed {
 		return
 	}

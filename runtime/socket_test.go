@@ -15,6 +15,7 @@ import (
 	"go.uber.org/fx"
 
 	"github.com/lastcall/lastcall/internal/load"
+	"github.com/lastcall/lastcall/internal/testing/traffic"
 	"github.com/lastcall/lastcall/runtime"
 	"github.com/lastcall/lastcall/runtime/runtimetest"
 	"github.com/lastcall/lastcall/shutdown"
@@ -58,7 +59,7 @@ func lose(t *testing.T, addr string, pause time.Duration, stop func()) int {
 	const clients = 32
 	var dialled int
 	connected := make(chan struct{})
-	l, err := load.Start(t.Context(), load.Options{
+	l, err := traffic.Start(t.Context(), traffic.Options{
 		Request: load.Request{Method: http.MethodPost, URL: "http://" + addr + "/", Body: "x"},
 		Clients: clients, Pause: pause, UntilRefused: true,
 		Observe: func(s load.Sample) {

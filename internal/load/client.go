@@ -1,3 +1,5 @@
+// Package load is an HTTP client that accounts for every request. Nothing is
+// retried, so no failure is hidden.
 package load
 
 import (

@@ -25,9 +25,9 @@ func BenchmarkClaim(b *testing.B) {
 				must(b, r.Start(b.Context()))
 				defer r.Close(context.Background())
 				key := store.Key{Service: "shop", Name: "0"}
-				exchange := func(round store.Round) store.Task {
+				exchange := func(round store.TaskRound) store.Task {
 					round.Lease, round.Look = r.Lease().ID, []store.Key{key}
-					a, err := r.Exchange(b.Context(), round)
+					a, err := r.ExchangeTasks(b.Context(), round)
 					must(b, err)
 					return a.Tasks[0]
 				}
@@ -36,12 +36,12 @@ func BenchmarkClaim(b *testing.B) {
 				for i := range tasks {
 					batch = append(batch, store.Registration{Key: store.Key{Service: "shop", Name: fmt.Sprint(i)}})
 					if len(batch) == 500 || i == tasks-1 {
-						t, batch = exchange(store.Round{Register: batch}), nil
+						t, batch = exchange(store.TaskRound{Register: batch}), nil
 					}
 				}
 				for b.Loop() {
-					t = exchange(store.Round{Claims: []store.Claim{{Key: key, Token: t.Token, Mark: t.Mark}}})
-					t = exchange(store.Round{Ends: []store.End{{Key: key, Token: t.Token, Outcome: "succeeded"}}, Poll: true})
+					t = exchange(store.TaskRound{Claims: []store.TaskClaim{{Key: key, Token: t.Token, Mark: t.Mark}}})
+					t = exchange(store.TaskRound{Ends: []store.TaskEnd{{Key: key, Token: t.Token, Outcome: "succeeded"}}, Poll: true})
 				}
 				if t.Token != int64(b.N) {
 					b.Fatalf("%d of %d claims were granted", t.Token, b.N)

@@ -45,23 +45,23 @@ func TestContentionOnPostgreSQL(t *testing.T) {
 // sameEnds is the survivors of a crash, who all free its claims, each in an order of its own.
 func sameEnds(t *testing.T, p storetest.Place) {
 	r, _ := join(t, p, "shop", "blue")
-	var add, forward store.Round
+	var add, forward store.TaskRound
 	for i := range 500 {
 		key := store.Key{Service: "shop", Name: fmt.Sprint(i)}
 		add.Register = append(add.Register, store.Registration{Key: key})
-		forward.Ends = append(forward.Ends, store.End{Key: key, Token: 1, Outcome: store.Lost})
+		forward.Ends = append(forward.Ends, store.TaskEnd{Key: key, Token: 1, Outcome: store.Lost})
 	}
-	_, err := r.Exchange(t.Context(), add)
+	_, err := r.ExchangeTasks(t.Context(), add)
 	must(t, err)
 	must(t, r.DB.Run(t.Context(), store.SQL(`UPDATE lastcall_tasks SET token = 1, holder = 'gone'`)))
 
-	backward := store.Round{Ends: slices.Clone(forward.Ends)}
+	backward := store.TaskRound{Ends: slices.Clone(forward.Ends)}
 	slices.Reverse(backward.Ends)
 	var wg sync.WaitGroup
-	for _, round := range []store.Round{forward, backward, forward} {
+	for _, round := range []store.TaskRound{forward, backward, forward} {
 		wg.Go(func() {
 			for range 10 {
-				if _, err := r.Exchange(t.Context(), round); err != nil {
+				if _, err := r.ExchangeTasks(t.Context(), round); err != nil {
 					t.Error(err)
 					return
 				}

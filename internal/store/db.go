@@ -25,8 +25,8 @@
 //	when                      what happens                                        where
 //	a renewal before expiry   if it is alive, it cancels its runs                 lease.go
 //	the lease expires         any other replica deletes the row: it is [Gone]     renew.go
-//	at once after that        an active one ends its claims, and counts a crash   fleet.adopt, adoptActions
-//	in the next round         the work is claimed again, under a higher token     Exchange, ExchangeActions
+//	at once after that        an active one ends its claims, and counts a crash   periodic's adopt, adoptActions
+//	in the next round         the work is claimed again, under a higher token     taskround.go, actionround.go
 //	after three in a row      it runs on trial, and is given up after five        hold.go
 //
 // The run of an AtMostOnce task is not claimed again. A replica that was only cut

@@ -34,7 +34,7 @@ type Task struct {
 	Crashes Crashes // before that claim
 }
 
-// Key names a task in a Round. Carrying the service in each row leads the
+// Key names a task in a TaskRound. Carrying the service in each row leads the
 // planner to the primary key, even on a table too new to have statistics.
 type Key struct {
 	Service string `json:"svc"`
@@ -57,9 +57,9 @@ type Registration struct {
 	Token int64 `json:"seen"`
 }
 
-// Claim asks for a slot. It is granted if the task is free, its token and mark
+// TaskClaim asks for a slot. It is granted if the task is free, its token and mark
 // are as last seen, and the store's clock has reached At.
-type Claim struct {
+type TaskClaim struct {
 	Key
 	Token int64 `json:"seen"`
 	Mark  Time  `json:"used"`
@@ -69,9 +69,9 @@ type Claim struct {
 	Alone bool  `json:"alone"` // a crash does not count until Begun
 }
 
-// End frees a claim. It is recorded if the holder's lease is Live or, for the
+// TaskEnd frees a claim. It is recorded if the holder's lease is Live or, for the
 // outcome Lost, if it is Gone.
-type End struct {
+type TaskEnd struct {
 	Key
 	Token   int64  `json:"seen"`
 	Outcome string `json:"result"`
@@ -82,27 +82,27 @@ type End struct {
 	Next    Time   `json:"due"`   // for display; 0 leaves it
 }
 
-// Round is all that a replica has to say about its tasks at one moment.
-type Round struct {
+// TaskRound is all that a replica has to say about its tasks at one moment.
+type TaskRound struct {
 	Lease    string
 	Remove   []Key
 	Register []Registration
-	Survived []End // runs that have outlived their lease, whose loss is no crash
-	Ends     []End
-	Claims   []Claim
+	Survived []TaskEnd // runs that have outlived their lease, whose loss is no crash
+	Ends     []TaskEnd
+	Claims   []TaskClaim
 	Look     []Key // the tasks to read back
 	Poll     bool  // also read those that are paused, triggered, owed or orphaned
 	Held     bool  // and those that Lease holds
 }
 
-// Answer is the state of tasks after a Round.
-type Answer struct {
+// TaskAnswer is the state of tasks after a TaskRound.
+type TaskAnswer struct {
 	Tasks   []Task // one may appear twice
 	UpSince Time   // after a registration: when the oldest live replica of this release started
 }
 
 // No statement waits for a task's row: one that is locked is passed over, and
-// shows in the Answer as unchanged. An INSERT can wait for another replica's, so
+// shows in the TaskAnswer as unchanged. An INSERT can wait for another replica's, so
 // each takes its rows in order of name.
 const (
 	keys    = `svc text, task text`
@@ -177,11 +177,11 @@ func (r *Replica) claimSQL() string {
 		error = CASE WHEN alone THEN '`+uncounted+`' ELSE '' END, mark = CASE WHEN mark < {now} THEN {now} ELSE mark END`)
 }
 
-// Exchange carries out a round: its writes as one transaction, and then its reads.
+// ExchangeTasks carries out a round: its writes as one transaction, and then its reads.
 // A claim was granted if its task comes back held by the lease, in this answer
 // or, should that be lost, in a later one.
-func (r *Replica) Exchange(c context.Context, round Round) (Answer, error) {
-	var a Answer
+func (r *Replica) ExchangeTasks(c context.Context, round TaskRound) (TaskAnswer, error) {
+	var a TaskAnswer
 	var stmts []Stmt
 	if len(round.Remove) > 0 {
 		stmts = append(stmts, SQL(removeSQL, Rows(round.Remove)))
@@ -198,10 +198,10 @@ func (r *Replica) Exchange(c context.Context, round Round) (Answer, error) {
 	if len(round.Ends) > 0 {
 		rows := Rows(round.Ends)
 		stmts = append(stmts, SQL(endSQL, rows), SQL(historySQL, rows, int64(History)))
-		if slices.ContainsFunc(round.Ends, func(e End) bool { return e.Again }) {
+		if slices.ContainsFunc(round.Ends, func(e TaskEnd) bool { return e.Again }) {
 			stmts = append(stmts, Notify(r.Service, TasksTopic))
 		}
-		if slices.ContainsFunc(round.Ends, func(e End) bool { return e.Outcome == Lost && (e.Error == GivenUp || e.Pause) }) {
+		if slices.ContainsFunc(round.Ends, func(e TaskEnd) bool { return e.Outcome == Lost && (e.Error == GivenUp || e.Pause) }) {
 			stmts = append(stmts, r.culpritFound()...)
 		}
 	}
@@ -219,7 +219,7 @@ func (r *Replica) Exchange(c context.Context, round Round) (Answer, error) {
 		stmts = append(stmts, SQL(pollSQL, r.Service, round.Lease, round.Held).Each(read))
 	}
 	if err := r.Round(c, stmts...); err != nil {
-		return Answer{}, err
+		return TaskAnswer{}, err
 	}
 	return a, nil
 }

@@ -36,7 +36,15 @@ func IsPanic(err error) bool {
 
 // Recover calls fn, and returns its error as from Readable, or its panic as a *Panic.
 func Recover(fn func() error) (err error) {
-	defer recoverInto(&err)
+	defer func() {
+		if v := recover(); v != nil {
+			cause, ok := v.(error)
+			if !ok {
+				cause = errors.New(fmt.Sprint(v))
+			}
+			err = &Panic{Readable(cause), string(debug.Stack())}
+		}
+	}()
 	return Readable(fn())
 }
 
@@ -45,16 +53,6 @@ func Protect(fn func() error, ended func(error)) {
 	err := errExited
 	defer func() { ended(err) }()
 	err = Recover(fn)
-}
-
-func recoverInto(err *error) {
-	if v := recover(); v != nil {
-		cause, ok := v.(error)
-		if !ok {
-			cause = errors.New(fmt.Sprint(v))
-		}
-		*err = &Panic{Readable(cause), string(debug.Stack())}
-	}
 }
 
 // Readable returns an author's error if it is safe to print and to unwrap. For one

@@ -13,14 +13,13 @@ import (
 
 // A traceback prints each call's arguments, so the frame of Run.call shows the
 // address of the run that its goroutine is executing. That is how a stuck run is
-// found. It costs a run nothing, where a profiler label costs each an allocation
-// and would replace the author's own labels.
+// found. It costs a run nothing, where a profiler label would add a fifth or more
+// to each in BenchmarkSpread.
 const callFrame = "/work.(*Run).call("
 
 //go:noinline
-func (r *Run) call(c context.Context, fn func(context.Context) error) (err error) {
-	defer recoverInto(&err)
-	err = Readable(fn(c))
+func (r *Run) call(c context.Context, fn func(context.Context) error) error {
+	err := Recover(func() error { return fn(c) })
 	runtime.KeepAlive(&r) // keeps r in the stack slot that the traceback prints
 	return err
 }

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"go.uber.org/fx"
 
 	"github.com/lastcall/lastcall/ctx"
@@ -187,6 +188,8 @@ func failures(t *testing.T, p storetest.Place) {
 		switch how {
 		case "permanent":
 			return "", fmt.Errorf("wrapped: %w", action.Permanent(errors.New("no such customer")))
+		case "long":
+			return "", errors.New(strings.Repeat("step: ", 400) + "disk full")
 		case "panic":
 			panic("oops")
 		case "exit":
@@ -209,6 +212,14 @@ func failures(t *testing.T, p storetest.Place) {
 	} {
 		if op, _ := r.await(id, action.Failed); !strings.HasPrefix(fmt.Sprint(op.Attempts, " ", op.Error), want) {
 			t.Errorf("want %q: %+v", want, op)
+		}
+	}
+	if op, _ := r.await(r.submit("long"), action.Failed); !strings.HasSuffix(op.Error, "step: disk full") || len(op.Error) > 2100 {
+		t.Errorf("a long error is stored as %q", op.Error)
+	}
+	for _, none := range []action.SubmitOption{action.InTx(nil), action.InPgxTx(pgx.Tx(nil))} {
+		if _, err := r.Submit(t.Context(), "", none); !errors.Is(err, action.ErrInvalid) || !strings.Contains(err.Error(), "it is nil") {
+			t.Errorf("a nil transaction gives %v", err)
 		}
 	}
 	r.await(r.submit("fine"), action.Succeeded)

@@ -46,24 +46,19 @@ type flusher interface{ ForceFlush(context.Context) error }
 // since a stuck closer leaves no time at the exit.
 func flushWhileStopping(sd *shutdown.Coordinator, f flusher) {
 	c, cancel := context.WithCancel(context.Background())
-	exiting, done := make(chan struct{}), make(chan struct{})
+	exiting, exit := context.WithCancel(c)
+	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		<-sd.Stopping()
-		for last := false; !last; {
-			select {
-			case <-time.After(flushInterval):
-			case <-exiting:
-				last = true
-			}
-			_ = f.ForceFlush(c) // the exporter reports its own failures
-			last = last || c.Err() != nil
+		for last := false; !last; _ = f.ForceFlush(c) { // the exporter reports its own failures
+			last = !work.Sleep(exiting, flushInterval, nil)
 		}
 	}()
 	sd.AtExit(func(limit context.Context) {
 		defer cancel()
 		defer context.AfterFunc(limit, cancel)()
-		close(exiting)
+		exit()
 		<-done
 	})
 }

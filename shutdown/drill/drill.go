@@ -9,17 +9,20 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net/http"
 	"net/url"
 	"os/exec"
 	"runtime"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/lastcall/lastcall/internal/load"
 	"github.com/lastcall/lastcall/internal/proc"
+	"github.com/lastcall/lastcall/internal/work"
 )
 
 const (
@@ -74,6 +77,7 @@ type drill struct {
 	process           *proc.Process
 	ready, slow, load target
 	clients           sync.WaitGroup
+	requests          atomic.Int64 // of the load
 	seen              record
 	conflict          string // why nothing may listen at the URL
 }
@@ -88,17 +92,11 @@ func (d *drill) run(c context.Context, base *url.URL) error {
 		return err
 	}
 	d.seen.grace, d.seen.slowName, d.seen.loadName = d.Grace, d.slow.name, d.load.name
-	traffic, err := load.Start(c, load.Options{
-		Request: d.load.Request, Clients: d.Clients, Pause: tick, UntilRefused: true,
-		Requests: mostRequests, For: 3*d.Startup + d.Grace + linger,
-		Observe: func(s load.Sample) { d.seen.add(&d.seen.load, s) },
-	})
-	if err != nil {
-		return err
+	for range d.Clients {
+		d.clients.Go(func() { d.keepLoading(c) })
 	}
-	d.clients.Go(func() { traffic.Wait() })
-	for limit := time.Now().Add(d.Startup); time.Now().Before(limit) && d.sleep(c, tick); {
-		if r := traffic.Result(); r.Answered >= 4*d.Clients || r.Lost+r.Refused+r.Unreachable > 0 {
+	for limit := time.Now().Add(d.Startup); time.Now().Before(limit) && !d.seen.loaded(4*d.Clients); {
+		if !d.sleep(c, tick) {
 			break
 		}
 	}
@@ -138,6 +136,18 @@ func (d *drill) run(c context.Context, base *url.URL) error {
 	d.seen.outlived = c.Err() != nil
 	d.clients.Wait()
 	return nil
+}
+
+// keepLoading sends quick requests, one at a time, until a dial fails.
+func (d *drill) keepLoading(c context.Context) {
+	client := d.load.client()
+	defer client.Close()
+	for work.Sleep(c, rand.N(tick), nil) && d.requests.Add(1) <= mostRequests {
+		s := client.Do()
+		if d.seen.add(&d.seen.load, s); s.Outcome == load.Refused || s.Outcome == load.Unreachable {
+			return
+		}
+	}
 }
 
 // keepSlow awaits a slow request, and follows it with another for as long as the port

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"sync"
 	"time"
 
@@ -29,6 +30,13 @@ func (r *record) add(lane *[]load.Sample, s load.Sample) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	*lane = append(*lane, s)
+}
+
+// loaded reports whether the load has had n answers, or a failure.
+func (r *record) loaded(n int) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.load) >= n || slices.ContainsFunc(r.load, func(s load.Sample) bool { return s.Outcome != load.Answered })
 }
 
 // arm notes the time of the signal, and refuses one that would prove nothing.

@@ -19,6 +19,7 @@ type Summary struct {
 	Runs       int                   `json:"runs"`
 	Cancelled  int                   `json:"cancelled"`
 	Unfinished []shutdown.Unfinished `json:"unfinished,omitempty"`
+	Abandoned  []shutdown.Unfinished `json:"abandoned,omitempty"`
 }
 
 // FindSummary looks for the summary in a service's output, in either log format.

@@ -19,6 +19,7 @@ import (
 
 	"github.com/lastcall/lastcall/internal/load"
 	"github.com/lastcall/lastcall/internal/testing/storetest"
+	"github.com/lastcall/lastcall/internal/testing/traffic"
 	"github.com/lastcall/lastcall/runtime/runtimetest"
 )
 
@@ -56,7 +57,7 @@ type deploy struct {
 	t        *testing.T
 	database string
 	balancer *balancer
-	traffic  *load.Load
+	traffic  *traffic.Load
 	file     *os.File // the journal
 	unread   []byte
 	started  int
@@ -179,7 +180,7 @@ func (d *deploy) startLoad() (stop func()) {
 	bound := d.limit + 5*time.Minute // for the last round
 	c, cancel := context.WithTimeout(d.t.Context(), bound)
 	var err error
-	d.traffic, err = load.Start(c, load.Options{
+	d.traffic, err = traffic.Start(c, traffic.Options{
 		Request: load.Request{Method: http.MethodPost, URL: d.balancer.url + "/items", Body: `{"name":"tea","count":2}`},
 		Clients: d.clients, Pause: d.pause, Requests: 100_000_000, For: bound,
 	})

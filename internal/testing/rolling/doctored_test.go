@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lastcall/lastcall/internal/load"
+	"github.com/lastcall/lastcall/internal/testing/traffic"
 )
 
 func second(s float64) time.Time {
@@ -31,7 +31,7 @@ func soundHistory() *history {
 	return &history{
 		tasks: []task{{Name: "sync", Period: 2 * time.Second}},
 		from:  second(1), to: second(5),
-		load:       load.Result{Answered: 30, Statuses: map[int]int{201: 30}},
+		load:       traffic.Result{Answered: 30, Statuses: map[int]int{201: 30}},
 		exports:    map[string]int{"7": 202},
 		stops:      []stop{{replica: "blue-1", loaded: true, slow: 201}, {replica: "green-2"}},
 		promotions: []promotion{{"blue", second(0), second(0.1)}, {"green", second(4.1), second(4.2)}},

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/lastcall/lastcall/internal/load"
+	"github.com/lastcall/lastcall/internal/testing/traffic"
 )
 
 // entry is a line of the journal: a run of a task, a run of an action, or a
@@ -43,7 +43,7 @@ type promotion struct {
 type history struct {
 	tasks      []task
 	from, to   time.Time // every slot in between is due
-	load       load.Result
+	load       traffic.Result
 	exports    map[string]int // the status of each request for one, by id
 	stops      []stop
 	promotions []promotion

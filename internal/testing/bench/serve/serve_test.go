@@ -28,6 +28,7 @@ import (
 	"github.com/lastcall/lastcall/ctx"
 	"github.com/lastcall/lastcall/internal/load"
 	"github.com/lastcall/lastcall/internal/testing/need"
+	"github.com/lastcall/lastcall/internal/testing/traffic"
 	"github.com/lastcall/lastcall/periodic"
 	"github.com/lastcall/lastcall/runtime"
 	"github.com/lastcall/lastcall/runtime/runtimetest"
@@ -119,7 +120,7 @@ func BenchmarkLost(b *testing.B) {
 			lost := 0
 			for range 15 {
 				p := start(b, server)
-				l, err := load.Start(b.Context(), load.Options{Request: load.Request{Method: "POST", URL: p.URL("/quick"), Body: "x"}, Clients: 64, UntilRefused: true})
+				l, err := traffic.Start(b.Context(), traffic.Options{Request: load.Request{Method: "POST", URL: p.URL("/quick"), Body: "x"}, Clients: 64, UntilRefused: true})
 				if err != nil {
 					b.Fatal(err)
 				}

@@ -1,4 +1,4 @@
-package load
+package traffic
 
 import (
 	"io"
@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/lastcall/lastcall/internal/load"
 )
 
 func serve(t testing.TB, h http.HandlerFunc) *httptest.Server {
@@ -42,7 +44,7 @@ func TestEveryRequestIsAccountedForAndNoneIsRetried(t *testing.T) {
 		}
 	})
 	observed := 0
-	r := start(t, Options{Request: Request{URL: s.URL}, Requests: 500, Observe: func(Sample) { observed++ }}).Wait()
+	r := start(t, Options{Request: load.Request{URL: s.URL}, Requests: 500, Observe: func(load.Sample) { observed++ }}).Wait()
 	if seen.Load() != 500 || observed != 500 || r.Answered != 300 || r.Lost != 200 || r.FirstLoss == nil ||
 		!maps.Equal(r.Statuses, map[int]int{200: 100, 201: 100, 503: 100}) {
 		t.Errorf("the server saw %d, the observer %d: %+v", seen.Load(), observed, r)
@@ -55,7 +57,7 @@ func TestConnectionsAreKept(t *testing.T) {
 			w.WriteHeader(http.StatusBadRequest)
 		}
 	})
-	request := Request{Method: "POST", URL: s.URL, Header: http.Header{"Host": {"shop"}, "X": {"1"}}, Body: "{}"}
+	request := load.Request{Method: "POST", URL: s.URL, Header: http.Header{"Host": {"shop"}, "X": {"1"}}, Body: "{}"}
 	l := start(t, Options{Request: request, Clients: 2, Pause: time.Millisecond})
 	if !l.Await(50) {
 		t.Error("the load ended early")
@@ -67,16 +69,16 @@ func TestConnectionsAreKept(t *testing.T) {
 
 func TestAClosedConnectionLosesARequestAndARefusedDialDoesNot(t *testing.T) {
 	s := serve(t, func(http.ResponseWriter, *http.Request) {})
-	client, err := NewClient(Request{URL: s.URL})
+	client, err := load.NewClient(load.Request{URL: s.URL})
 	if err != nil {
 		t.Fatal(err)
 	}
 	first := client.Do()
 	s.Close()
-	if second, third := client.Do(), client.Do(); !first.OK() || second.Outcome != Lost || third.Outcome != Refused {
+	if second, third := client.Do(), client.Do(); !first.OK() || second.Outcome != load.Lost || third.Outcome != load.Refused {
 		t.Errorf("%+v\n%+v\n%+v", first, second, third)
 	}
-	l := start(t, Options{Request: Request{URL: s.URL}, Clients: 3, UntilRefused: true})
+	l := start(t, Options{Request: load.Request{URL: s.URL}, Clients: 3, UntilRefused: true})
 	if answered, r := l.Await(1), l.Wait(); answered || r.Refused != 3 || r.Lost+r.Connections != 0 {
 		t.Errorf("%+v", r)
 	}
@@ -84,7 +86,7 @@ func TestAClosedConnectionLosesARequestAndARefusedDialDoesNot(t *testing.T) {
 
 func TestTimeBoundsTheLoadAndEachRequest(t *testing.T) {
 	s := serve(t, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
-	r := start(t, Options{Request: Request{URL: s.URL, Timeout: 10 * time.Millisecond}, For: 500 * time.Millisecond}).Wait()
+	r := start(t, Options{Request: load.Request{URL: s.URL, Timeout: 10 * time.Millisecond}, For: 500 * time.Millisecond}).Wait()
 	if r.Answered != 0 || r.Lost+r.Unreachable == 0 {
 		t.Errorf("%+v", r)
 	}
@@ -93,7 +95,7 @@ func TestTimeBoundsTheLoadAndEachRequest(t *testing.T) {
 func BenchmarkRequest(b *testing.B) {
 	s := serve(b, func(http.ResponseWriter, *http.Request) {})
 	b.ReportAllocs()
-	if r := start(b, Options{Request: Request{Method: "POST", URL: s.URL, Body: "{}"}, Requests: b.N}).Wait(); r.Answered != b.N {
+	if r := start(b, Options{Request: load.Request{Method: "POST", URL: s.URL, Body: "{}"}, Requests: b.N}).Wait(); r.Answered != b.N {
 		b.Fatalf("%+v", r)
 	}
 }

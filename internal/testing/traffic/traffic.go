@@ -1,6 +1,6 @@
-// Package load puts bounded keep-alive load on an HTTP server and accounts for
-// every request. Nothing is retried, so no failure is hidden.
-package load
+// Package traffic puts bounded keep-alive load on an HTTP server, and counts what
+// became of each request.
+package traffic
 
 import (
 	"cmp"
@@ -10,17 +10,19 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/lastcall/lastcall/internal/load"
 )
 
 // Options describe a load. It ends at the first of its bounds, or when stopped.
 type Options struct {
-	Request
-	Clients      int           // each has one connection; default 16
-	Pause        time.Duration // each waits a random time up to this between requests
-	Requests     int           // bound on attempts by all clients; default 1,000,000
-	For          time.Duration // bound on time; default 1 minute
-	UntilRefused bool          // a client ends at its first failed dial, rather than dial again
-	Observe      func(Sample)  // called for each attempt, one call at a time
+	load.Request
+	Clients      int               // each has one connection; default 16
+	Pause        time.Duration     // each waits a random time up to this between requests
+	Requests     int               // bound on attempts by all clients; default 1,000,000
+	For          time.Duration     // bound on time; default 1 minute
+	UntilRefused bool              // a client ends at its first failed dial, rather than dial again
+	Observe      func(load.Sample) // called for each attempt, one call at a time
 }
 
 // Result counts attempts by their Outcome.
@@ -51,10 +53,10 @@ const redial = 10 * time.Millisecond
 // Start begins a load, which also stops when c ends. Call Stop or Wait.
 func Start(c context.Context, o Options) (*Load, error) {
 	o.Requests = cmp.Or(o.Requests, 1_000_000)
-	clients := make([]*Client, cmp.Or(o.Clients, 16))
+	clients := make([]*load.Client, cmp.Or(o.Clients, 16))
 	for i := range clients {
 		var err error
-		if clients[i], err = NewClient(o.Request); err != nil {
+		if clients[i], err = load.NewClient(o.Request); err != nil {
 			return nil, err
 		}
 	}
@@ -74,12 +76,12 @@ func Start(c context.Context, o Options) (*Load, error) {
 	return l, nil
 }
 
-func (l *Load) drive(c context.Context, client *Client) {
+func (l *Load) drive(c context.Context, client *load.Client) {
 	for c.Err() == nil && l.begun.Add(1) <= int64(l.opts.Requests) {
 		s := client.Do()
 		l.record(s)
 		var pause time.Duration
-		switch failedDial := s.Outcome == Refused || s.Outcome == Unreachable; {
+		switch failedDial := s.Outcome == load.Refused || s.Outcome == load.Unreachable; {
 		case failedDial && l.opts.UntilRefused:
 			return
 		case failedDial:
@@ -96,26 +98,26 @@ func (l *Load) drive(c context.Context, client *Client) {
 	}
 }
 
-func (l *Load) record(s Sample) {
+func (l *Load) record(s load.Sample) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	r := &l.result
 	switch s.Outcome {
-	case Answered:
+	case load.Answered:
 		r.Answered++
 		r.Statuses[s.Status]++
 		l.changed.Broadcast()
-	case Lost:
+	case load.Lost:
 		r.Lost++
 		if r.FirstLoss == nil {
 			r.FirstLoss = s.Err
 		}
-	case Refused:
+	case load.Refused:
 		r.Refused++
-	case Unreachable:
+	case load.Unreachable:
 		r.Unreachable++
 	}
-	if s.Dialled && (s.Outcome == Answered || s.Outcome == Lost) {
+	if s.Dialled && (s.Outcome == load.Answered || s.Outcome == load.Lost) {
 		r.Connections++
 	}
 	if l.opts.Observe != nil {
