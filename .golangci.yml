@@ -20,5 +20,9 @@ linters:
       require-specific: true
   exclusions:
     presets: [std-error-handling]
+    rules:
+      # It does not see that wiring.Of uses these through a generic interface.
+      - linters: [unused]
+        text: '^(field part|(type|field) private|func \(\*Private\[T\]\)\.private) is unused'
 formatters:
   enable: [gofmt]

@@ -108,14 +108,14 @@ type outcome struct {
 }
 
 // everyKind runs a service for each kind with fn as its work, and checks how that went.
-func everyKind(t *testing.T, kinds map[string]kind, fn func(*testing.T, context.Context) error, check func(*testing.T, kind, outcome)) {
+func everyKind(t *testing.T, kinds map[string]kind, fn func(context.Context, *testing.T) error, check func(*testing.T, kind, outcome)) {
 	for name, k := range kinds {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				spans, o := tracetest.NewSpanRecorder(), outcome{metrics: prometheus.NewRegistry()}
 				o.Service = runtimetest.Env{"LASTCALL_SERVICE": "shop"}.Launch(t, telemetry.Module, fx.Supply(o.metrics),
 					fx.Provide(func() trace.TracerProvider { return sdk.NewTracerProvider(sdk.WithSpanProcessor(spans)) }),
-					k.app(t, func(c context.Context) error { return fn(t, c) }))
+					k.app(t, func(c context.Context) error { return fn(c, t) }))
 				if o.Advance(time.Second); k.poke != nil {
 					k.poke(o.Service)
 				}
@@ -174,13 +174,13 @@ func TestEveryKindOfWorkSurvivesEveryMisbehaviour(t *testing.T) {
 		"an error in itself":     {func() error { return loopError{} }, "wraps itself"},
 		"8 MB, with a cause":     {func() error { return errors.New(strings.Repeat("é\x00\xff", 2<<20) + ": disk full") }, ": disk full"},
 		"a panic":                {func() error { panic("plain") }, "panic: plain"},
-		"a panic with nil":       {func() error { panic(nil) }, "panic called with nil"}, //nolint:govet // that is the misbehaviour
+		"a panic with nil":       {func() error { panic(nil) }, "panic called with nil"},
 		"a panic with a pointer": {func() error { panic(nilError) }, "*fs.PathError that panics"},
 		"a panic of 8 MB":        {func() error { panic(strings.Repeat("x", 8<<20) + ": disk full") }, ": disk full"},
 		"Goexit":                 {func() error { goruntime.Goexit(); return nil }, "exited without returning"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			everyKind(t, kinds, func(*testing.T, context.Context) error { return tc.do() }, func(t *testing.T, k kind, o outcome) {
+			everyKind(t, kinds, func(context.Context, *testing.T) error { return tc.do() }, func(t *testing.T, k kind, o outcome) {
 				lines := o.Log(k.failure)
 				if len(lines) != 1 || !strings.Contains(lines[0].Fields["error"], tc.text) {
 					t.Errorf("want one %q with %q, got %.500q", k.failure, tc.text, fmt.Sprint(lines))
@@ -200,7 +200,7 @@ func TestEveryKindOfWorkSurvivesEveryMisbehaviour(t *testing.T) {
 	}
 }
 
-func stuckHere(t *testing.T, _ context.Context) error {
+func stuckHere(_ context.Context, t *testing.T) error {
 	<-t.Context().Done()
 	return http.ErrAbortHandler
 }
@@ -220,7 +220,7 @@ func TestNothingRunsAfterFatal(t *testing.T) {
 	storeless := maps.Clone(kinds) // no closer runs, so a store would outlast the test
 	delete(storeless, "claimed task")
 	delete(storeless, "action")
-	everyKind(t, storeless, func(_ *testing.T, c context.Context) error {
+	everyKind(t, storeless, func(c context.Context, _ *testing.T) error {
 		wentOn.Store(false)
 		var wg sync.WaitGroup
 		wg.Go(func() {
@@ -238,7 +238,7 @@ func TestNothingRunsAfterFatal(t *testing.T) {
 
 func TestOnlyAnActionCanSave(t *testing.T) {
 	var saved error
-	everyKind(t, kinds, func(_ *testing.T, c context.Context) error {
+	everyKind(t, kinds, func(c context.Context, _ *testing.T) error {
 		saved = errors.Join(action.Save(c, action.Progress{}, 1), action.Report(c, action.Progress{}))
 		return http.ErrAbortHandler
 	}, func(t *testing.T, k kind, _ outcome) {

@@ -25,12 +25,12 @@ import (
 func init() { wiring.Linked = append(wiring.Linked, fx.Provide(newRunner)) }
 
 // The lastcall command uses a Runner that has nothing else set.
-type operations = wiring.Private[store.Operations]
+type private = wiring.Private[store.Operations]
 
 // Runner runs the actions of an app, and shows those of the whole service. An app
 // with a store can inject it. Its methods are safe from any goroutine.
 type Runner struct {
-	operations
+	private
 	replica    *store.Replica
 	sd         *shutdown.Coordinator
 	engine     *work.Engine
