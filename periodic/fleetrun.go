@@ -27,7 +27,7 @@ func (f *fleet) launch(t *task, lease *store.Lease, now store.Time) bool {
 		hold.Done()
 		return false
 	}
-	e.details.Token, v.atStart, v.takenElsewhere = v.Token, false, false
+	e.plan.Details.Token, v.atStart, v.takenElsewhere = v.Token, false, false
 	f.running[v.Name] = v.Token
 	go f.execute(&e, hold, lease)
 	return true
@@ -44,18 +44,18 @@ func (f *fleet) execute(e *execution, hold *store.Hold, lease *store.Lease) {
 		c, cancel := context.WithCancelCause(e.run.Context())
 		defer cancel(nil)
 		defer context.AfterFunc(e.allowed, func() { cancel(context.Cause(e.allowed)) })()
-		if err := hold.Begin(c, f.key(e.work.Name).Trial(e.details.Token), f.s.sd.Log().With(e.details.Fields()...)); err != nil {
+		if err := hold.Begin(c, f.key(e.work.Name).Trial(e.plan.Details.Token), f.s.sd.Log().With(e.plan.Details.Fields()...)); err != nil {
 			ended(work.Result{Outcome: ctx.Cancelled, Err: err})
 			return
 		}
 	}
-	e.run.Execute(f.s.plan(e), e.fn, ended)
+	e.run.Execute(&e.plan, e.fn, ended)
 }
 
 // endClaim queues the end of a run for the store.
 func (f *fleet) endClaim(e *execution, r work.Result, lease *store.Lease) {
 	t, now, started := e.task, f.replica.Now(), r.Attempt > 0
-	end := store.TaskEnd{Key: f.key(e.work.Name), Token: e.details.Token, Outcome: string(r.Outcome), Error: work.Text(r.Err)}
+	end := store.TaskEnd{Key: f.key(e.work.Name), Token: e.plan.Details.Token, Outcome: string(r.Outcome), Error: work.Text(r.Err)}
 	if cutShort(r) {
 		end.Outcome, end.Again = string(ctx.Cancelled), !e.once || !started
 	}
@@ -66,7 +66,7 @@ func (f *fleet) endClaim(e *execution, r work.Result, lease *store.Lease) {
 		end.At = now
 	}
 	if v := f.views[t]; v != nil {
-		if end.Next = f.nextStart(t, now, store.At(e.details.Slot)); end.At != 0 {
+		if end.Next = f.nextStart(t, now, store.At(e.plan.Details.Slot)); end.At != 0 {
 			end.At = max(end.At, v.Started)
 		}
 	}

@@ -66,13 +66,13 @@ func (s *Scheduler) logRetry(e *execution, failed work.Result) {
 	if e.rare {
 		level = zapcore.WarnLevel
 	}
-	s.sd.Log().With(e.details.Fields()...).With(zap.Int("attempt", failed.Attempt)).Log(level, "retrying a run", work.ErrorFields(failed.Err)...)
+	s.sd.Log().With(e.plan.Details.Fields()...).With(zap.Int("attempt", failed.Attempt)).Log(level, "retrying a run", work.ErrorFields(failed.Err)...)
 }
 
 func (s *Scheduler) abandon(e *execution) {
 	const what = "was cut short, and will not run again"
 	cause := cmp.Or(context.Cause(e.run.Context()), context.Cause(e.allowed))
-	s.sd.Log().Warn("a run "+what, append(e.details.Fields(), zap.Time("slot", e.details.Slot), zap.NamedError("cause", cause))...)
+	s.sd.Log().Warn("a run "+what, append(e.plan.Details.Fields(), zap.Time("slot", e.plan.Details.Slot), zap.NamedError("cause", cause))...)
 	wiring.Of(s.sd).Abandon(e.work, fmt.Sprint("a run ", what, ": ", cause))
 }
 
@@ -88,7 +88,7 @@ func (s *Scheduler) logEnd(e *execution, r work.Result, took time.Duration, held
 	if line == nil {
 		return
 	}
-	fields := append(e.details.Fields(), zap.String("outcome", string(r.Outcome)), zap.Duration("took", took))
+	fields := append(e.plan.Details.Fields(), zap.String("outcome", string(r.Outcome)), zap.Duration("took", took))
 	if r.Attempt > 1 {
 		fields = append(fields, zap.Int("attempt", r.Attempt))
 	}

@@ -16,7 +16,7 @@ type execution struct {
 	spec
 	task    *task
 	run     *work.Run
-	details ctx.Run
+	plan    work.Plan
 	allowed context.Context // ends when no retry may start
 	began   instant
 	next    instant // retries give up rather than pass it
@@ -31,12 +31,15 @@ func (s *Scheduler) begin(parent context.Context, t *task, slot time.Time, perio
 		return execution{}, err
 	}
 	t.run, t.started, t.runIsLocal = run, now, t.everyReplica
-	e := execution{spec: t.spec, task: t, run: run, details: run.Details(slot), allowed: s.whileActive, began: now, next: next, rare: period >= rarely}
+	e := execution{spec: t.spec, task: t, run: run, allowed: s.whileActive, began: now, next: next, rare: period >= rarely}
 	if _, delayed := t.delay(); delayed {
 		e.next = never
 	}
 	if t.everyReplica {
 		e.allowed = s.engine.Notice
+	}
+	if e.plan = (work.Plan{Details: run.Details(slot), Log: s.log, Timeout: t.timeout}); t.retries > 0 {
+		e.plan.Retry = s.retrier(e) // a copy, so that only such a run is on the heap
 	}
 	return e, nil
 }
@@ -44,16 +47,8 @@ func (s *Scheduler) begin(parent context.Context, t *task, slot time.Time, perio
 // execute carries out a run that needs no claim, and returns the time at its end.
 func (s *Scheduler) execute(e *execution) (ended instant) {
 	defer e.run.Release()
-	e.run.Execute(s.plan(e), e.fn, func(r work.Result) { ended = s.end(e, r, func() {}) })
+	e.run.Execute(&e.plan, e.fn, func(r work.Result) { ended = s.end(e, r, func() {}) })
 	return ended
-}
-
-func (s *Scheduler) plan(e *execution) work.Plan {
-	p := work.Plan{Details: e.details, Log: s.log, Timeout: e.timeout}
-	if e.retries > 0 {
-		p.Retry = s.retrier(*e) // a copy, so that only such a run is on the heap
-	}
-	return p
 }
 
 func (s *Scheduler) retrier(e execution) func(work.Result) (again, cut bool) {

@@ -147,7 +147,7 @@ func (rt *route) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
 	if rt.deadline == ctx.Stream {
 		defer w.Stream(run.Context(), r, min(streamGrace, wiring.Of(sd).Budget()/2))()
 	}
-	run.Execute(work.Plan{}, func(c context.Context) error {
+	run.Execute(&work.Plan{}, func(c context.Context) error {
 		if w.Serve(c, rt.deadline, rt.handler, r) {
 			rt.expired.Add(1)
 		}

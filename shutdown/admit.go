@@ -40,7 +40,7 @@ func (r *Run) Context() context.Context { return (*work.Run)(r).Context() }
 
 // Do calls fn on this goroutine with the run's context, and turns a panic into a *Panic.
 func (r *Run) Do(fn func(context.Context) error) (err error) {
-	(*work.Run)(r).Execute(work.Plan{}, fn, func(result work.Result) { err = result.Err })
+	(*work.Run)(r).Execute(&work.Plan{}, fn, func(result work.Result) { err = result.Err })
 	return err
 }
 

@@ -83,7 +83,7 @@ func failsIfLate(fn func(context.Context) error) func(context.Context) error {
 // mustSucceed is the whole run of work whose failure makes the shutdown incomplete.
 func (sd *Coordinator) mustSucceed(run *work.Run, fn func(context.Context) error, failed func()) {
 	defer run.Done()
-	run.Execute(work.Plan{}, fn, func(r work.Result) {
+	run.Execute(&work.Plan{}, fn, func(r work.Result) {
 		if r.Err == nil {
 			return
 		}

@@ -94,7 +94,7 @@ func (sd *Coordinator) Run(start func(context.Context) error, terminationLog str
 func (sd *Coordinator) start(run *work.Run, start func(context.Context) error) {
 	defer run.Done()
 	defer sd.closeUnserved()
-	run.Execute(work.Plan{}, func(c context.Context) error {
+	run.Execute(&work.Plan{}, func(c context.Context) error {
 		if err := start(c); err != nil {
 			return err
 		}

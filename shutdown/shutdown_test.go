@@ -199,7 +199,7 @@ func TestADroppedJobCannotStartLater(t *testing.T) {
 		s := start(t, shutdown.DefaultSettings())
 		job, _ := s.engine().Admit(t.Context(), work.Work{Kind: work.Job, Name: "queued"})
 		s.stop()
-		job.Execute(work.Plan{}, func(context.Context) error { t.Error("it ran"); return nil }, func(work.Result) { t.Error("it ended") })
+		job.Execute(&work.Plan{}, func(context.Context) error { t.Error("it ran"); return nil }, func(work.Result) { t.Error("it ended") })
 	})
 }
 

@@ -26,6 +26,7 @@ type Engine struct {
 	observers atomic.Pointer[[len(rules)][]ctx.Observer]
 	listing   sync.Mutex // one call of Running at a time
 
+	_         [64]byte // every run reads the fields above and writes those below, so they share no cache line
 	mu        sync.Mutex
 	passed    Point
 	ring      Run  // the head of a circular list, oldest first
@@ -50,10 +51,16 @@ func (e *Engine) Stopping() bool { return e.Notice.Err() != nil }
 
 // AwaitStart waits for Started or the notice, and reports whether the service started.
 func (e *Engine) AwaitStart() bool {
-	select {
-	case <-e.Started:
-	case <-e.Notice.Done():
+	if !e.started() {
+		select {
+		case <-e.Started:
+		case <-e.Notice.Done():
+		}
 	}
+	return e.started()
+}
+
+func (e *Engine) started() bool {
 	select {
 	case <-e.Started:
 		return true

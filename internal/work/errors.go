@@ -28,6 +28,14 @@ type Panic struct {
 func (p *Panic) Error() string { return fmt.Sprint("panic: ", p.Err) }
 func (p *Panic) Unwrap() error { return p.Err }
 
+func newPanic(v any) *Panic {
+	cause, ok := v.(error)
+	if !ok {
+		cause = errors.New(fmt.Sprint(v))
+	}
+	return &Panic{Readable(cause), string(debug.Stack())}
+}
+
 // IsPanic reports whether err is or wraps a *Panic.
 func IsPanic(err error) bool {
 	_, ok := errors.AsType[*Panic](err)
@@ -38,11 +46,7 @@ func IsPanic(err error) bool {
 func Recover(fn func() error) (err error) {
 	defer func() {
 		if v := recover(); v != nil {
-			cause, ok := v.(error)
-			if !ok {
-				cause = errors.New(fmt.Sprint(v))
-			}
-			err = &Panic{Readable(cause), string(debug.Stack())}
+			err = newPanic(v)
 		}
 	}()
 	return Readable(fn())

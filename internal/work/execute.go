@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"time"
 
@@ -14,7 +15,7 @@ import (
 
 // Plan is how a run is to be executed. The zero Plan is one attempt without a timeout.
 type Plan struct {
-	Details ctx.Run       // if zero, new ones with the admission as the slot
+	Details ctx.Run       // if zero and needed, Execute sets new ones, with the admission as the slot
 	Log     *zap.Logger   // if set, the function's context has it and the details
 	Timeout time.Duration // of each attempt
 	// Retry is called after an attempt that failed or timed out, unless its error
@@ -54,85 +55,103 @@ func (e *Engine) Observe(o ctx.Observer, kinds ...Kind) {
 // Execute calls fn on this goroutine, and then ended. If fn exits the goroutine,
 // as runtime.Goexit does, ended is still called but Execute does not return, so
 // defer Done. It can be called again. For a job that was dropped it does nothing.
-func (r *Run) Execute(p Plan, fn func(context.Context) error, ended func(Result)) {
+//
+// The calls down to fn are few and small, since a new goroutine that outgrows its
+// first stack costs twice as much: BenchmarkMessage shows it.
+func (r *Run) Execute(p *Plan, fn func(context.Context) error, ended func(Result)) {
 	if !r.state.CompareAndSwap(waiting, begun) && r.state.Load() == dropped {
 		return
 	}
-	observers := r.engine.observers.Load()[r.kind]
-	if p.Details.Attempt == 0 && (p.Log != nil || observers != nil) {
-		p.Details = r.Details(r.Admitted())
-	}
 	var result Result
-	Protect(func() error {
-		r.observed(p.scope(r.c), observers, &p, fn, &result)
-		return nil
-	}, func(err error) {
-		if err != nil { // the goroutine is exiting, or an observer has panicked
-			result.Outcome, result.Err = ctx.Failed, err
+	defer func() {
+		if v := recover(); v != nil { // in an observer
+			result.Outcome, result.Err = ctx.Failed, newPanic(v)
 		}
 		ended(result)
-	})
+	}()
+	observers := r.engine.observers.Load()[r.kind]
+	r.attempts(r.prepare(r.c, p, observers != nil, &result), observers, p, fn, &result)
 }
 
 // Await is Execute on a goroutine of its own, and so always returns.
 func (r *Run) Await(p Plan, fn func(context.Context) error) Result {
 	ended := make(chan Result, 1)
-	go r.Execute(p, fn, func(result Result) { ended <- result })
+	go r.Execute(&p, fn, func(result Result) { ended <- result })
 	return <-ended
 }
 
-func (p *Plan) scope(c context.Context) context.Context {
-	if p.Log == nil {
+// prepare returns the context of an attempt, and sets its result should fn never return.
+func (r *Run) prepare(c context.Context, p *Plan, observed bool, result *Result) context.Context {
+	if p.Details.Attempt == 0 && (observed || p.Log != nil) {
+		p.Details = r.Details(r.engine.born.Add(r.since))
+	}
+	if *result = (Result{Outcome: ctx.Failed, Err: errExited, Attempt: p.Details.Attempt}); p.Log == nil {
 		return c
 	}
 	return ctx.WithRun(c, p.Log, p.Details)
 }
 
-// observed makes the attempts, inside one call of each observer.
-func (r *Run) observed(c context.Context, observers []ctx.Observer, p *Plan, fn func(context.Context) error, result *Result) {
-	*result = Result{Outcome: ctx.Failed, Err: errExited, Attempt: p.Details.Attempt} // unless fn returns
+// attempts makes them inside one call of each observer.
+func (r *Run) attempts(c context.Context, observers []ctx.Observer, p *Plan, fn func(context.Context) error, result *Result) {
 	if len(observers) > 0 {
-		c, ended := observers[0].Observe(c, p.Details)
-		defer func() { ended(result.Outcome, result.Err) }()
-		r.observed(c, observers[1:], p, fn, result)
+		r.observe(c, observers, p, fn, result)
 		return
 	}
-	for attempt := c; ; attempt = p.scope(c) {
-		last := r.attempt(attempt, p, fn)
-		again := false
-		if p.Retry != nil && last.Err != nil && last.Outcome != ctx.Cancelled && !IsPermanent(last.Err) {
-			again, last.RetryCut = p.Retry(last)
-		}
-		if !again {
-			*result = last
+	for attempt := c; ; attempt = r.prepare(c, p, false, result) {
+		if result.Outcome, result.Err = r.attempt(attempt, p.Timeout, fn); !p.retry(result) {
 			return
 		}
-		p.Details.Attempt++
-		result.Attempt++
 	}
 }
 
-func (r *Run) attempt(c context.Context, p *Plan, fn func(context.Context) error) Result {
-	if p.Timeout > 0 {
+func (r *Run) observe(c context.Context, observers []ctx.Observer, p *Plan, fn func(context.Context) error, result *Result) {
+	c, ended := observers[0].Observe(c, p.Details)
+	defer func() { ended(result.Outcome, result.Err) }()
+	r.attempts(c, observers[1:], p, fn, result)
+}
+
+func (p *Plan) retry(last *Result) (again bool) {
+	if p.Retry != nil && last.Err != nil && last.Outcome != ctx.Cancelled && !IsPermanent(last.Err) {
+		again, last.RetryCut = p.Retry(*last)
+	}
+	if again {
+		p.Details.Attempt++
+	}
+	return again
+}
+
+// attempt is the frame that [TakeStacks] looks for.
+//
+//go:noinline
+func (r *Run) attempt(c context.Context, timeout time.Duration, fn func(context.Context) error) (outcome ctx.Outcome, err error) {
+	if timeout > 0 {
 		var cancel context.CancelFunc
-		c, cancel = context.WithTimeout(c, p.Timeout)
+		c, cancel = context.WithTimeout(c, timeout)
 		defer cancel()
 	}
-	result := Result{Outcome: ctx.Succeeded, Err: r.call(c, fn), Attempt: p.Details.Attempt}
-	if result.Err == nil {
-		return result
+	defer func() {
+		if v := recover(); v != nil {
+			err = newPanic(v)
+		}
+		outcome, err = outcomeOf(c, timeout, err)
+	}()
+	err = Readable(fn(c))
+	runtime.KeepAlive(&r) // keeps r in the stack slot that a traceback prints
+	return
+}
+
+func outcomeOf(c context.Context, timeout time.Duration, err error) (ctx.Outcome, error) {
+	if err == nil {
+		return ctx.Succeeded, nil
 	}
 	// By the clock too, since a call that was given the deadline can fail before the context does.
 	switch left, bounded := ctx.Remaining(c); {
 	case errors.Is(c.Err(), context.Canceled):
-		result.Outcome = ctx.Cancelled
+		return ctx.Cancelled, err
 	case c.Err() == nil && (!bounded || left > 0):
-		result.Outcome = ctx.Failed
-	case p.Timeout > 0:
-		result.Err = fmt.Errorf("timed out after %v: %w", p.Timeout, result.Err)
-		fallthrough
-	default:
-		result.Outcome = ctx.TimedOut
+		return ctx.Failed, err
+	case timeout > 0:
+		err = fmt.Errorf("timed out after %v: %w", timeout, err)
 	}
-	return result
+	return ctx.TimedOut, err
 }

@@ -45,9 +45,6 @@ func (r *Run) Details(slot time.Time) ctx.Run {
 	return ctx.Run{Kind: r.kind.String(), Name: r.name, ID: ctx.ID(rand.Uint64()), Slot: slot, Attempt: 1}
 }
 
-// Admitted returns when the run passed the gate.
-func (r *Run) Admitted() time.Time { return r.engine.born.Add(r.since) }
-
 // Context returns the run's context, which the shutdown cancels as its Kind says.
 func (r *Run) Context() context.Context { return r.c }
 

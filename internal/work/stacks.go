@@ -1,7 +1,6 @@
 package work
 
 import (
-	"context"
 	"fmt"
 	"path"
 	"regexp"
@@ -11,18 +10,11 @@ import (
 	"time"
 )
 
-// A traceback prints each call's arguments, so the frame of Run.call shows the
+// A traceback prints each call's arguments, so the frame of Run.attempt shows the
 // address of the run that its goroutine is executing. That is how a stuck run is
 // found. It costs a run nothing, where a profiler label would add a fifth or more
 // to each in BenchmarkSpread.
-const callFrame = "/work.(*Run).call("
-
-//go:noinline
-func (r *Run) call(c context.Context, fn func(context.Context) error) error {
-	err := Recover(func() error { return fn(c) })
-	runtime.KeepAlive(&r) // keeps r in the stack slot that the traceback prints
-	return err
-}
+const attemptFrame = "/work.(*Run).attempt("
 
 // dumpCost is a generous estimate, for one goroutine, of a dump that cannot be interrupted.
 const dumpCost = 50 * time.Microsecond
@@ -39,7 +31,7 @@ func TakeStacks(limit time.Duration) Stacks {
 	dump := make([]byte, 64<<10+n<<12)
 	s := Stacks{}
 	for trace := range strings.SplitSeq(string(dump[:runtime.Stack(dump, true)]), "\n\n") {
-		if inside, args, ok := strings.Cut(trace, callFrame); ok {
+		if inside, args, ok := strings.Cut(trace, attemptFrame); ok {
 			address, _, _ := strings.Cut(args, ",")
 			s[address] = inside
 		}

@@ -7,6 +7,7 @@ import (
 	"go.uber.org/fx"
 	"go.uber.org/zap"
 
+	"github.com/lastcall/lastcall/ctx"
 	"github.com/lastcall/lastcall/internal/work"
 	"github.com/lastcall/lastcall/shutdown"
 )
@@ -112,13 +113,20 @@ func (con *consumer[M]) dispatch(m M) {
 		con.sd.Incomplete(message.String() + " was fetched but did not run")
 		return
 	}
-	go func() {
-		defer func() { run.Release(); <-con.busy }()
-		details := run.Details(run.Admitted())
-		run.Execute(work.Plan{Details: details, Log: con.log}, func(c context.Context) error { return con.handle(c, m) }, func(r work.Result) {
-			if r.Err != nil {
-				con.sd.Log().Error("message failed", append(details.Fields(), work.ErrorFields(r.Err)...)...)
-			}
-		})
-	}()
+	go con.execute(run, m)
+}
+
+func (con *consumer[M]) execute(run *work.Run, m M) {
+	defer func() { run.Release(); <-con.busy }()
+	var plan work.Plan
+	plan.Log = con.log
+	run.Execute(&plan, func(c context.Context) error { return con.handle(c, m) }, func(r work.Result) {
+		if r.Err != nil {
+			con.failed(&plan.Details, r.Err)
+		}
+	})
+}
+
+func (con *consumer[M]) failed(run *ctx.Run, err error) {
+	con.sd.Log().Error("message failed", append(run.Fields(), work.ErrorFields(err)...)...)
 }

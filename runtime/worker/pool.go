@@ -124,7 +124,7 @@ func (p *Pool[J]) SubmitWait(c context.Context, value J) error {
 }
 
 func (p *Pool[J]) admit(c context.Context, value J) (j *job[J], err error) {
-	j = &job[J]{kept: kept{p.logged, context.WithoutCancel(c)}, value: value}
+	j = &job[J]{kept: kept{p.logged, c}, value: value}
 	if j.run, err = p.engine.Admit(&j.kept, p.work); err != nil {
 		return nil, p.closed
 	}
@@ -180,22 +180,25 @@ func (p *Pool[J]) execute(j *job[J], started bool) {
 		p.sd.Incomplete(p.work.String() + " did not run: the service did not start")
 		return
 	}
-	j.run.Execute(work.Plan{}, func(c context.Context) error { return p.handle(c, j.value) }, func(r work.Result) {
-		if r.Err == nil {
-			return
+	j.run.Execute(&work.Plan{}, func(c context.Context) error { return p.handle(c, j.value) }, func(r work.Result) {
+		if r.Err != nil {
+			p.failed(j, r.Err)
 		}
-		fields := []zap.Field{p.work.Field()}
-		if request, ok := j.Value(scope.RequestKey).(*scope.Request); ok {
-			fields = append(fields, request.Fields()...)
-		}
-		if run, ok := ctx.RunOf(j); ok {
-			fields = append(fields, run.Fields()...)
-		}
-		p.sd.Log().Error("job failed", append(fields, work.ErrorFields(r.Err)...)...)
 	})
 }
 
-// kept is a context that never ends. Its values are the submitter's, and failing
+func (p *Pool[J]) failed(c context.Context, err error) {
+	fields := []zap.Field{p.work.Field()}
+	if request, ok := c.Value(scope.RequestKey).(*scope.Request); ok {
+		fields = append(fields, request.Fields()...)
+	}
+	if run, ok := ctx.RunOf(c); ok {
+		fields = append(fields, run.Fields()...)
+	}
+	p.sd.Log().Error("job failed", append(fields, work.ErrorFields(err)...)...)
+}
+
+// kept is a parent context that never ends. Its values are the submitter's, and failing
 // that the pool's, so a request's logger is built only if the job uses it.
 type kept struct {
 	context.Context
