@@ -48,13 +48,13 @@ func (a *alone) enqueue(t *task, now instant, atOnce bool) {
 	case !a.s.mayRun(t) || t.paused || t.removed:
 		a.queue.set(t, never)
 	case delayed && t.run != nil:
-		a.watch(t, now)
+		a.queueWarning(t, now)
 	case atOnce && t.run == nil && now >= t.slot, delayed:
 		a.queue.set(t, now.add(t.jitter))
 	default:
 		a.advance(t, now)
 	}
-	a.coverQueue(now)
+	a.ensureWakeUp(now)
 }
 
 // advance queues t for its first slot after now, so that missed slots collapse.
@@ -62,8 +62,8 @@ func (a *alone) advance(t *task, now instant) {
 	a.queue.set(t, a.s.slotAfter(t, max(t.slot, now.add(-t.jitter))).add(t.jitter))
 }
 
-// watch queues a running Delay task, which has no next slot, for a warning.
-func (a *alone) watch(t *task, now instant) {
+// queueWarning queues a running Delay task, which has no next slot, for a warning.
+func (a *alone) queueWarning(t *task, now instant) {
 	d, _ := t.delay()
 	a.queue.set(t, now.add(max(d, reminder)))
 }
@@ -73,18 +73,18 @@ func (a *alone) ended(t *task, now instant) {
 		a.enqueue(t, now, true)
 	} else if delayed && a.s.mayRun(t) && !t.paused {
 		a.queue.set(t, now.add(d).add(t.jitter))
-		a.coverQueue(now)
+		a.ensureWakeUp(now)
 	}
 }
 
 func (a *alone) setPaused(_ context.Context, t *task, paused bool) error {
 	a.s.mu.Lock()
 	defer a.s.mu.Unlock()
-	a.showPaused(t, paused)
+	a.applyPause(t, paused)
 	return nil
 }
 
-func (a *alone) showPaused(t *task, paused bool) {
+func (a *alone) applyPause(t *task, paused bool) {
 	if t.paused != paused {
 		t.paused = paused
 		a.enqueue(t, a.s.now(), false)

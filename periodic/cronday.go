@@ -3,6 +3,7 @@ package periodic
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -37,12 +38,7 @@ func (f *dayFilter) picks(t time.Time) bool {
 		return true
 	}
 	last := time.Date(year, month+1, 0, 0, 0, 0, 0, time.UTC).Day()
-	for _, rule := range f.rules {
-		if rule(day, last, weekday) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(f.rules, func(rule dayRule) bool { return rule(day, last, weekday) })
 }
 
 // parseDayRule returns nil for an item that is not written with L, W or #.

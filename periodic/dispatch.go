@@ -6,7 +6,7 @@ import (
 )
 
 // A goroutine runs due tasks one after another, until none is left. Before each
-// run it sees to it that those behind do not depend on that run's returning:
+// run it makes sure that the others will start even if that run blocks:
 //
 //	the run                                  the tasks that are due behind it go to
 //	may block                                a new goroutine, at once
@@ -25,9 +25,9 @@ const (
 	longestSleep = time.Second
 )
 
-// coverQueue makes sure that a goroutine comes to the queue in time, however long
+// ensureWakeUp makes sure that a goroutine comes to the queue in time, however long
 // the caller is about to block.
-func (a *alone) coverQueue(now instant) {
+func (a *alone) ensureWakeUp(now instant) {
 	first := a.queue.first()
 	if a.quickSince != 0 {
 		first = max(first, now.add(quickLimit))
@@ -67,20 +67,20 @@ func (a *alone) beginNext(e *execution, now instant) (ok bool) {
 	}
 	if a.quickSince != 0 && a.quickSince != e.began { // another goroutine is in a quick run
 		if now.sub(a.quickSince).Abs() < quickLimit/2 {
-			a.coverQueue(now)
+			a.ensureWakeUp(now)
 			return false
 		}
 		a.quickBlocked = true
 	}
 	if *e, ok = a.take(now); !ok {
-		a.coverQueue(now) // first, which keeps wake-ups for quick runs quickLimit apart
+		a.ensureWakeUp(now) // first, which keeps wake-ups for quick runs quickLimit apart
 		a.quickSince, a.quickBlocked = 0, false
 		return false
 	}
 	if a.quickSince = 0; !a.quickBlocked && 0 < e.task.took && e.task.took < quick {
 		a.quickSince = e.began
 	}
-	a.coverQueue(now)
+	a.ensureWakeUp(now)
 	return true
 }
 
@@ -91,7 +91,7 @@ func (a *alone) take(now instant) (execution, bool) {
 		slot := a.queue.first().add(-t.jitter)
 		period, delayed := t.delay()
 		if delayed {
-			a.watch(t, now)
+			a.queueWarning(t, now)
 		} else {
 			t.slot = slot
 			a.advance(t, now)

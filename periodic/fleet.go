@@ -40,8 +40,8 @@ type fleet struct {
 	unanswered   *store.Lease // the last under which a claim got no answer, and so may yet be granted
 	pauseChanges int          // how many pauses and resumes have been made here
 	endsDeferred int          // rounds in a row that left the ends out
-	leftBehind   bool         // the store knows that the runs which outlast the shutdown did not crash it
-	refused      int          // ends that came too late for the store, during the shutdown
+	survivalSent bool         // the store knows that the runs left at the shutdown are no crash
+	tooLate      int          // ends that came too late for the store, during the shutdown
 }
 
 // ending is an end on its way to the store.
@@ -63,14 +63,14 @@ func newFleet(local *alone, r *store.Replica, lc fx.Lifecycle) *fleet {
 func (f *fleet) start() {
 	f.s.sd.CloseLast("claims", f.replica.RunLoop(store.Loop{
 		Doing: "claim tasks", Wake: f.wake, Flags: map[string]*atomic.Bool{store.TasksTopic: &f.changed},
-		Round: f.round, Tidy: f.sweep, Unrecorded: f.unrecorded,
+		AwaitStart: f.s.engine.AwaitStart, Round: f.round, Tidy: f.sweep, Unrecorded: f.unrecorded,
 	}))
 }
 
 func (f *fleet) unrecorded() int {
 	f.s.mu.Lock()
 	defer f.s.mu.Unlock()
-	n := f.refused
+	n := f.tooLate
 	for _, end := range f.ends {
 		if end.lease != nil {
 			n++

@@ -10,13 +10,14 @@ import (
 
 // view is a task's row as this replica last saw it. The row decides what the task waits for:
 //
-//	the task is          it next needs the store       and then
-//	not registered       at once                       registers, and reads its row back
-//	free                 when it is due                is claimed, and launched if the row names this lease
-//	running here         at its end                    is ended; a slot that comes before that is skipped
-//	held elsewhere       at its next slot              is read again; a poll shows if it is handed back
-//	held by the dead     when a poll shows that        is ended as lost by adopt, and is then free and due
-//	paused               when a poll shows otherwise
+//	the task is           it next needs the store   and then
+//	on a standby          after a promotion         is not registered
+//	not registered        at once                   registers, and reads its row back
+//	free                  when it is due            is claimed; if paused, only when triggered
+//	held under our lease  at once                   is launched, or handed back if it cannot start
+//	running here          at its end                is ended; a slot before that is skipped
+//	held elsewhere        at its next slot          is read again; a poll shows a hand-back sooner
+//	held by the dead      when a poll shows that    is ended by endLost, and is due again if it is Owed
 type view struct {
 	store.Task
 	schedule       string
@@ -124,8 +125,8 @@ func (f *fleet) requeue(t *task, now store.Time) {
 	default:
 		_, at = f.due(t, now)
 	}
-	// Whoever had the last slot gets a head start, and the others check on it in
-	// batches. That spares the store a race for every slot.
+	// The replica that had the last slot asks first, and the others a little later,
+	// in batches, so that they do not race for every slot.
 	if v.takenElsewhere && at > now && at != never {
 		at += 2*headStart - 1 - (at-1)%headStart
 	}
@@ -162,7 +163,7 @@ func (f *fleet) learn(row store.Task, lease *store.Lease, now store.Time) {
 	switch {
 	case ending:
 	case row.Orphaned && f.mayClaim(lease):
-		f.adopt(t, row)
+		f.endLost(t, row)
 	case lease == nil || row.Holder != lease.ID || f.running[row.Name] == row.Token:
 	case v == nil || !f.launch(t, lease, now): // granted, but it cannot start here
 		f.queueEnd(store.TaskEnd{Key: f.key(row.Name), Token: row.Token, Outcome: string(ctx.Cancelled), Again: true}, lease)

@@ -18,15 +18,15 @@ func (f *fleet) readPauses(c context.Context) {
 	if f.replica.Lease() == nil {
 		return
 	}
-	names, err := f.replica.Paused(c)
+	answer, err := f.replica.ExchangeTasks(c, store.TaskRound{Poll: true})
 	if err != nil {
 		f.s.sd.Log().Warn("cannot tell yet which tasks are paused", zap.Error(err))
 		return
 	}
 	f.s.mu.Lock()
 	defer f.s.mu.Unlock()
-	for _, name := range names {
-		f.show(name, true)
+	for _, row := range answer.Tasks {
+		f.applyPause(row.Name, f.replica.StillPaused(row))
 	}
 }
 
@@ -39,18 +39,18 @@ func (f *fleet) followPauses(rows map[string]*store.Task) {
 		case row != nil && row.Paused && t != nil && !t.removed && t.everyReplica: // it was removed elsewhere, and not here
 			f.keptPauses = append(f.keptPauses, store.KeepPause(*row, f.key(name)))
 		default:
-			f.show(name, false)
+			f.applyPause(name, false)
 		}
 	}
 	for name, row := range rows {
 		if paused(row) {
-			f.show(name, true)
+			f.applyPause(name, true)
 		}
 	}
 }
 
-// show makes a task paused here, or not, as the store has it.
-func (f *fleet) show(name string, paused bool) {
+// applyPause makes a task paused here, or not, as the store has it.
+func (f *fleet) applyPause(name string, paused bool) {
 	if paused {
 		f.paused[name] = true
 	} else {
@@ -59,7 +59,7 @@ func (f *fleet) show(name string, paused bool) {
 	switch t := f.s.tasks[name]; {
 	case t == nil:
 	case t.everyReplica:
-		f.local.showPaused(t, paused)
+		f.local.applyPause(t, paused)
 	default:
 		if t.paused = paused; f.views[t] != nil && f.views[t].Paused != paused {
 			f.views[t].Paused = paused
@@ -85,7 +85,7 @@ func (f *fleet) setPaused(c context.Context, t *task, paused bool) error {
 	}
 	f.s.mu.Lock()
 	defer f.s.mu.Unlock()
-	f.show(name, paused)
+	f.applyPause(name, paused)
 	f.pauseChanges, f.poll = f.pauseChanges+1, true
 	work.Signal(f.wake)
 	return nil

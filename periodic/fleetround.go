@@ -45,13 +45,13 @@ func (f *fleet) round(c context.Context, last bool) (store.Next, error) {
 func (f *fleet) plan(lease *store.Lease, last bool) (r round, untilDue time.Duration) {
 	f.s.mu.Lock()
 	defer f.s.mu.Unlock()
-	if changed := f.changed.Swap(false); last { // these poll only for a claim that got no answer, to hand it back
+	if changed := f.changed.Swap(false); last { // the last rounds poll only to hand back an unanswered claim
 		f.poll = f.poll && f.unanswered == lease
 	} else {
 		f.poll, untilDue = f.poll || changed && len(f.s.tasks) > 0, longestSleep
 	}
 	r = round{lease: lease, pauseChanges: f.pauseChanges}
-	if last && !f.leftBehind {
+	if last && !f.survivalSent {
 		for name, token := range f.running {
 			r.Survived = append(r.Survived, store.TaskEnd{Key: f.key(name), Token: token})
 		}
@@ -138,7 +138,7 @@ func (f *fleet) settle(r round, answer store.TaskAnswer, err error, last bool) (
 		}
 		return false
 	}
-	f.since, f.leftBehind = max(f.since, answer.UpSince), last
+	f.since, f.survivalSent = max(f.since, answer.UpSince), last
 	for _, registration := range r.Register {
 		if v := f.views[f.s.tasks[registration.Name]]; v != nil && !f.removing[registration.Name] {
 			v.sent = true

@@ -34,7 +34,7 @@ func (f *fleet) launch(t *task, lease *store.Lease, now store.Time) bool {
 }
 
 func (f *fleet) execute(e *execution, hold *store.Hold, lease *store.Lease) {
-	defer e.run.Release()
+	defer e.run.Recycle()
 	ended := func(r work.Result) {
 		hold.Done()
 		f.s.end(e, r, func() { f.endClaim(e, r, lease) })
@@ -96,13 +96,13 @@ func (f *fleet) stillEnding(row store.Task) bool {
 	delete(f.ends, row.Name)
 	refused := row.Token == end.Token && (open || row.Lost) || row.Token != end.Token && !end.lease.Valid()
 	if refused && end.lease != nil && !end.Again && f.s.engine.Stopping() {
-		f.refused++
+		f.tooLate++
 	}
 	return false
 }
 
-// adopt queues the end of a run whose holder is gone. t may be nil.
-func (f *fleet) adopt(t *task, row store.Task) {
+// endLost queues the end of a run whose holder is gone. t may be nil.
+func (f *fleet) endLost(t *task, row store.Task) {
 	lost := store.TaskEnd{
 		Key: f.key(row.Name), Token: row.Token, Outcome: store.Lost, Error: store.Died, Again: row.Owed,
 		At: max(f.replica.DiedBy(), row.Started),

@@ -10,9 +10,9 @@ import (
 // The wait between sweeps grows from the first to the last while the store has
 // tasks that this replica has not.
 const (
-	firstSweep = time.Second
-	lastSweep  = time.Minute
-	idleSweep  = 10 * time.Minute
+	firstSweep   = time.Second
+	longestSweep = time.Minute
+	idleSweep    = 10 * time.Minute
 )
 
 // sweep keeps the store free of tasks that nobody has. It looks soon after a
@@ -34,10 +34,8 @@ func (f *fleet) sweep(c context.Context) {
 		}
 		if registered, active := f.registered(); active {
 			others, err := f.replica.Sweep(c, registered, f.has)
-			if c.Err() == nil {
-				outage.Note(f.s.sd.Log(), "look for tasks that no replica has", err)
-			}
-			if wait = min(wait*3/2, lastSweep); !others && err == nil {
+			outage.Note(c, f.s.sd.Log(), "look for tasks that no replica has", err)
+			if wait = min(wait*3/2, longestSweep); !others && err == nil {
 				wait = idleSweep
 			}
 		}

@@ -22,10 +22,10 @@ const (
 
 // trouble is what only a task that has failed or overrun needs.
 type trouble struct {
-	err            error // the last
-	failedAt       instant
-	window, warned instant
-	lines, held    int
+	err             error // the last
+	failedAt        instant
+	window, warned  instant
+	lines, unlogged int
 }
 
 func (t *task) troubled() *trouble {
@@ -36,17 +36,17 @@ func (t *task) troubled() *trouble {
 }
 
 // failed records err, and reports whether to log it and how many were not.
-func (t *trouble) failed(err error, now instant) (held int, log bool) {
+func (t *trouble) failed(err error, now instant) (unlogged int, log bool) {
 	t.err, t.failedAt = err, now
 	if now.sub(t.window).Abs() >= failureWindow {
 		t.window, t.lines = now, 0
 	}
 	if t.lines++; t.lines > failureLines {
-		t.held++
+		t.unlogged++
 		return 0, false
 	}
-	held, t.held = t.held, 0
-	return held, true
+	unlogged, t.unlogged = t.unlogged, 0
+	return unlogged, true
 }
 
 // overrun passes a slot that has come while t runs.
@@ -76,7 +76,7 @@ func (s *Scheduler) abandon(e *execution) {
 	wiring.Of(s.sd).Abandon(e.work, fmt.Sprint("a run ", what, ": ", cause))
 }
 
-func (s *Scheduler) logEnd(e *execution, r work.Result, took time.Duration, held int) {
+func (s *Scheduler) logEnd(e *execution, r work.Result, took time.Duration, unlogged int) {
 	level, msg := zapcore.DebugLevel, "run finished"
 	switch {
 	case r.Failed():
@@ -92,8 +92,8 @@ func (s *Scheduler) logEnd(e *execution, r work.Result, took time.Duration, held
 	if r.Attempt > 1 {
 		fields = append(fields, zap.Int("attempt", r.Attempt))
 	}
-	if held > 0 {
-		fields = append(fields, zap.Int("failures_not_logged", held))
+	if unlogged > 0 {
+		fields = append(fields, zap.Int("failures_not_logged", unlogged))
 	}
 	line.Write(append(fields, work.ErrorFields(r.Err)...)...)
 }

@@ -77,10 +77,8 @@ func parse(text string) (Schedule, error) {
 
 // isBareInterval tells "90s" and "5 minutes" from a cron expression, sound or not.
 func isBareInterval(words []string) bool {
-	for _, w := range words {
-		if strings.ContainsAny(w, "*?") {
-			return false
-		}
+	if strings.ContainsAny(strings.Join(words, ""), "*?") {
+		return false
 	}
 	return len(words) == 1 || len(words) < 5 && strings.ContainsFunc(words[0]+words[1], unicode.IsLetter)
 }

@@ -3,7 +3,7 @@ package periodic
 // queue orders tasks by when they are due, on one clock T. Since slots are aligned,
 // many are due together: those form a ring, with only its first in a heap.
 //
-// Both parts are earned: without the rings BenchmarkAligned takes a quarter
+// Both parts pay: without the rings BenchmarkAligned takes a quarter
 // longer, and with container/heap, BenchmarkSpread does.
 type queue[T ~int64] struct {
 	heap   []ring

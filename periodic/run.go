@@ -46,7 +46,7 @@ func (s *Scheduler) begin(parent context.Context, t *task, slot time.Time, perio
 
 // execute carries out a run that needs no claim, and returns the time at its end.
 func (s *Scheduler) execute(e *execution) (ended instant) {
-	defer e.run.Release()
+	defer e.run.Recycle()
 	e.run.Execute(&e.plan, e.fn, func(r work.Result) { ended = s.end(e, r, func() {}) })
 	return ended
 }
@@ -69,7 +69,7 @@ func (s *Scheduler) retrier(e execution) func(work.Result) (again, cut bool) {
 // under the lock, before the task can run again.
 func (s *Scheduler) end(e *execution, r work.Result, also func()) instant {
 	t, now := e.task, s.now()
-	took, held, logged := max(0, now.sub(e.began)), 0, true
+	took, unlogged, logged := max(0, now.sub(e.began)), 0, true
 	s.mu.Lock()
 	t.run, t.took, t.outcome = nil, took, uint8(slices.Index(outcomes[:], r.Outcome))
 	t.runs++
@@ -78,7 +78,7 @@ func (s *Scheduler) end(e *execution, r work.Result, also func()) instant {
 		t.succeeded = now
 	case ctx.Failed, ctx.TimedOut:
 		t.failures++
-		held, logged = t.troubled().failed(r.Err, now)
+		unlogged, logged = t.troubled().failed(r.Err, now)
 	}
 	if also(); t.removed {
 		delete(s.tasks, t.work.Name)
@@ -87,7 +87,7 @@ func (s *Scheduler) end(e *execution, r work.Result, also func()) instant {
 	}
 	s.mu.Unlock()
 	if logged {
-		s.logEnd(e, r, took, held)
+		s.logEnd(e, r, took, unlogged)
 	}
 	if e.once && cutShort(r) && r.Attempt > 0 {
 		s.abandon(e)

@@ -37,12 +37,13 @@ type Scheduler struct {
 	mu              sync.Mutex // guards the mode and the tasks too
 	tasks           map[string]*task
 	started, active bool
-	whileActive     context.Context // ends with this time as active, or at the notice
+	whileActive     context.Context // ends at a demotion or the notice
 	endActive       context.CancelCauseFunc
 }
 
 // A mode decides when each task runs: [alone] by this process's clock, or as a
 // [fleet] by claims in a store. It starts a run by begin, and finishes it by end.
+// Another way of sharing slots between replicas is another mode, chosen in newScheduler.
 type mode interface {
 	// These are called under the scheduler's lock.
 	start()                     // the service has started, and every task is armed

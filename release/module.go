@@ -18,8 +18,8 @@ import (
 var Module = fx.Provide(newState)
 
 const (
-	firstAnswer = time.Second      // how long the start waits to learn the role
-	lastAnswer  = 30 * time.Second // how long an answer outlives its source
+	startWait  = time.Second      // how long the start waits to learn the role
+	staleAfter = 30 * time.Second // how long an answer outlives its source
 )
 
 type params struct {
@@ -50,6 +50,11 @@ func newState(p params) *State {
 }
 
 // watcher turns a source's reports into changes of role.
+//
+//	state       the role is      becomes
+//	waiting     standby          answering or failing, at the first report
+//	answering   the last given   failing, at an error
+//	failing     as it was        answering, at a role; after staleAfter the role is standby
 type watcher struct {
 	state    *State
 	source   Source
@@ -80,7 +85,7 @@ func (w *watcher) start(c context.Context) error {
 	})
 	select {
 	case <-w.answered:
-	case <-time.After(firstAnswer):
+	case <-time.After(startWait):
 		w.sd.Log().Warn("standby until the role source answers")
 	case <-c.Done():
 	}
@@ -117,11 +122,11 @@ func (w *watcher) fail(err error) {
 	log := w.sd.Log().With(work.ErrorFields(err)...)
 	log.Warn("the role source is failing", zap.String("role", string(w.state.Role())))
 	var this *time.Timer
-	this = time.AfterFunc(lastAnswer, func() {
+	this = time.AfterFunc(staleAfter, func() {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		if w.failing == this && !w.closed {
-			log.Error("standby: the role source has failed for " + lastAnswer.String())
+			log.Error("standby: the role source has failed for " + staleAfter.String())
 			w.become(Standby)
 		}
 	})
@@ -134,7 +139,9 @@ func (w *watcher) become(role Role) {
 	}
 	if role != w.state.Role() {
 		w.sd.Log().Info("role changed", zap.String("role", string(role)))
-		w.state.set(role)
+		if err := work.Recover(func() error { w.state.set(role); return nil }); err != nil {
+			w.sd.Fail("role follower", err)
+		}
 	}
 }
 

@@ -24,27 +24,21 @@ type Source interface {
 // answer. A call that takes over 10 s is cancelled and counts as a failure. An
 // interval under 10 ms is taken as 10 ms.
 func Poll(interval time.Duration, ask func(context.Context) (Role, error)) Source {
-	return poller{max(interval, 10*time.Millisecond), ask}
+	return sourceFunc(func(c context.Context, report func(Role, error)) {
+		for again := true; again; again = work.Sleep(c, max(interval, 10*time.Millisecond), nil) {
+			report(askOnce(c, ask, report))
+		}
+	})
 }
+
+type sourceFunc func(context.Context, func(Role, error))
+
+func (f sourceFunc) Watch(c context.Context, report func(Role, error)) { f(c, report) }
 
 const askTimeout = 10 * time.Second
 
-type poller struct {
-	interval time.Duration
-	ask      func(context.Context) (Role, error)
-}
-
-func (p poller) Watch(c context.Context, report func(Role, error)) {
-	for {
-		report(p.askOnce(c, report))
-		if !work.Sleep(c, p.interval, nil) {
-			return
-		}
-	}
-}
-
 // askOnce reports an overdue call from a timer, since ask may ignore its context.
-func (p poller) askOnce(c context.Context, report func(Role, error)) (Role, error) {
+func askOnce(c context.Context, ask func(context.Context) (Role, error), report func(Role, error)) (Role, error) {
 	c, cancel := context.WithTimeout(c, askTimeout)
 	defer cancel()
 	reported := make(chan struct{})
@@ -57,7 +51,7 @@ func (p poller) askOnce(c context.Context, report func(Role, error)) (Role, erro
 			<-reported
 		}
 	}()
-	return p.ask(c)
+	return ask(c)
 }
 
 // fileSource opens the path afresh each time, which follows renames and

@@ -68,13 +68,11 @@ func (s *State) Follow(f func(Role)) (stop func()) {
 	return func() { me.stopped.Store(true) }
 }
 
-// set changes the role and calls the followers.
+// set changes the role, which must be the other one, and calls the followers.
 func (s *State) set(r Role) {
 	s.turn.Lock()
 	defer s.turn.Unlock()
-	if s.active.Swap(r == Active) == (r == Active) {
-		return
-	}
+	s.active.Store(r == Active)
 	for _, f := range s.followers {
 		if !f.stopped.Load() {
 			f.call(r)

@@ -14,30 +14,24 @@ import (
 // release is the one that `lastcall promote` last named. Until the first
 // promotion every release is standby.
 func FromStore() fx.Option {
-	type params struct {
-		fx.In
-		Replica *store.Replica `optional:"true"`
-	}
-	return fx.Provide(func(p params) (Source, error) {
-		if p.Replica == nil {
-			return nil, errors.New("release.FromStore needs a store: add sqlite.Store or postgres.Store")
-		}
-		return storeSource{p.Replica}, nil
-	})
+	return fx.Provide(fx.Annotate(storeSource, fx.ParamTags(`optional:"true"`)))
 }
 
-type storeSource struct{ *store.Replica }
-
-func (s storeSource) Watch(c context.Context, report func(Role, error)) {
-	var hint sync.Once
-	s.WatchActive(c, func(active string, err error) {
-		if active == "" && err == nil {
-			hint.Do(func() { s.Log.Warn("standby until a release is named with `lastcall promote`") })
-		}
-		if active == s.Release {
-			report(Active, err)
-		} else {
-			report(Standby, err)
-		}
-	})
+func storeSource(r *store.Replica) (Source, error) {
+	if r == nil {
+		return nil, errors.New("release.FromStore needs a store: add sqlite.Store or postgres.Store")
+	}
+	hint := sync.OnceFunc(func() { r.Log.Warn("standby until a release is named with `lastcall promote`") })
+	return sourceFunc(func(c context.Context, report func(Role, error)) {
+		r.WatchActive(c, func(active string, err error) {
+			if active == "" && err == nil {
+				hint()
+			}
+			if active == r.Release {
+				report(Active, err)
+			} else {
+				report(Standby, err)
+			}
+		})
+	}), nil
 }

@@ -8,6 +8,7 @@ import (
 	"go.uber.org/fx"
 	"go.uber.org/fx/fxevent"
 	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
 
 	"github.com/lastcall/lastcall/internal/env"
 	"github.com/lastcall/lastcall/internal/wiring"
@@ -35,7 +36,7 @@ func newApp(h Host) *app {
 	if h.Output == nil {
 		h.Output = io.Discard
 	}
-	h.Output = lock(h.Output)
+	h.Output = zapcore.Lock(zapcore.AddSync(h.Output))
 	s, err := LoadSettings(h.Getenv, nil)
 	if err != nil { // the start fails with it
 		s.Shutdown = shutdown.DefaultSettings()
@@ -49,7 +50,7 @@ func (a *app) start(c context.Context, opts []fx.Option) error {
 	all := []fx.Option{
 		fx.WithLogger(func() fxevent.Logger { return debug }),
 		fx.Supply(a.sd, env.Source(a.Getenv)),
-		fx.Provide(a.settings, a.logger, newMux, newServer, newProbes, func(s Settings) release.Settings { return s.Release }),
+		fx.Provide(optional(a.settings), a.logger, newMux, newServer, newProbes, func(s Settings) release.Settings { return s.Release }),
 		release.Module,
 		periodic.Module,
 		fx.Options(wiring.Linked...),
@@ -59,7 +60,7 @@ func (a *app) start(c context.Context, opts []fx.Option) error {
 			func() fx.Shutdowner { return shutdowner{a.sd} },
 		),
 		// Modules are invoked before the root, and this one before the author's.
-		fx.Module("lastcall", fx.Invoke(a.configure, debug.flush, openAdmin, a.assemble)),
+		fx.Module("lastcall", fx.Invoke(a.configure, debug.flush, optional(openAdmin), a.assemble)),
 		fx.Options(opts...),
 	}
 	var built *fx.App
@@ -79,12 +80,11 @@ func (a *app) configure(s Settings, log *zap.Logger) {
 	wiring.Of(a.sd).Configure(s.Shutdown, log)
 }
 
-// openAdmin has the admin listener, if there is one, opened by asking for it.
-func openAdmin(struct {
-	fx.In
-	Open wiring.AdminOpen `optional:"true"`
-}) {
-}
+// optional lets fx call a function of one parameter with its zero value, if nothing provides it.
+func optional[F any](f F) any { return fx.Annotate(f, fx.ParamTags(`optional:"true"`)) }
+
+// openAdmin makes fx construct the admin listener, if there is one.
+func openAdmin(wiring.AdminOpen) {}
 
 func (a *app) assemble(s Settings, server *Server, probes *Probes, state *release.State) {
 	a.server, a.probes = server, probes

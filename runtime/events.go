@@ -40,15 +40,15 @@ func (e *events) LogEvent(event fxevent.Event) {
 
 func (e *events) entering(function string) {
 	if e.c.Err() != nil {
-		panic(abandoned{}) // fx.New takes no context, and this is the only way out of it
+		panic(startCancelled{}) // fx.New takes no context, and this is the only way out of it
 	}
 	e.current.Store(&function)
 }
 
-// abandoned unwinds fx.New once the start is cancelled.
-type abandoned struct{}
+// startCancelled unwinds fx.New once the start is cancelled.
+type startCancelled struct{}
 
-func (abandoned) Error() string { return "the start was cancelled" }
+func (startCancelled) Error() string { return "the start was cancelled" }
 
 // debugLog logs fx's events at debug level, errors too, since the failure of the
 // start is logged once, in full.

@@ -28,15 +28,15 @@ var remedies = map[string]string{
 
 // explain trims fx's chain of "could not build" down to who failed, and why.
 func (e *events) explain(err error) error {
-	if errors.Is(err, abandoned{}) {
+	if errors.Is(err, startCancelled{}) {
 		return e.c.Err()
 	}
 	root := dig.RootCause(err)
 	if _, wiring := errors.AsType[dig.Error](root); !wiring {
-		return blame(cmp.Or(e.failed, e.invoked), root)
+		return inFunction(cmp.Or(e.failed, e.invoked), root)
 	}
 	if m := neededBy.FindStringSubmatch(err.Error()); m != nil {
-		return blame(m[1]+m[2], fmt.Errorf("%w; add a constructor to fx.Provide", root))
+		return inFunction(m[1]+m[2], fmt.Errorf("%w; add a constructor to fx.Provide", root))
 	}
 	if m := twice.FindStringSubmatch(err.Error()); m != nil {
 		for prefix, remedy := range remedies {
@@ -48,8 +48,8 @@ func (e *events) explain(err error) error {
 	return err
 }
 
-// blame names a function, unless it is the runtime's, whose errors say enough.
-func blame(function string, err error) error {
+// inFunction names a function, unless it is the runtime's, whose errors say enough.
+func inFunction(function string, err error) error {
 	if function == "" || ownFunction.MatchString(function) {
 		return err
 	}

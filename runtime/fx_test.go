@@ -21,6 +21,7 @@ import (
 
 	"github.com/lastcall/lastcall/ctx"
 	"github.com/lastcall/lastcall/periodic"
+	"github.com/lastcall/lastcall/release"
 	"github.com/lastcall/lastcall/runtime"
 	"github.com/lastcall/lastcall/runtime/runtimetest"
 	"github.com/lastcall/lastcall/shutdown"
@@ -318,5 +319,25 @@ func TestEveryContextHasALogger(t *testing.T) {
 				t.Errorf("%q was not logged", msg)
 			}
 		}
+	})
+}
+
+func TestAFollowerThatPanicsFailsTheService(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		began := time.Now()
+		source := release.Poll(time.Second, func(context.Context) (release.Role, error) {
+			if time.Since(began) > 0 {
+				return "", errBoom
+			}
+			return release.Active, nil
+		})
+		var state *release.State
+		svc := runtimetest.Start(t, fx.Provide(func() release.Source { return source }), fx.Populate(&state))
+		state.Follow(func(role release.Role) {
+			if role == release.Standby {
+				panic("boom")
+			}
+		})
+		want(t, svc.Wait(), 3, "role follower failed: panic: boom")
 	})
 }

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"go.uber.org/fx"
+	"go.uber.org/zap"
 
 	"github.com/lastcall/lastcall/ctx"
 	"github.com/lastcall/lastcall/runtime"
@@ -263,6 +264,7 @@ func TestABadRouteFailsTheStart(t *testing.T) {
 	for says, bad := range map[string]fx.Option{
 		`route "/x": the deadline is 0s`:       runtime.RouteFunc("/x", 0, work),
 		`route "/y": the deadline is -1ns`:     fx.Invoke(func(m *runtime.Mux) { m.Handle("/y", -1, http.NotFoundHandler()) }),
+		`or the function is nil`:               runtime.ReadyCheck[*zap.Logger]("db", nil),
 		`route "/x": the handler is nil`:       runtime.RouteFunc("/x", time.Second, nil),
 		`route "GET /ready": the runtime`:      runtime.RouteFunc("GET /ready", time.Second, work),
 		`route "items": parsing`:               runtime.RouteFunc("items", time.Second, work),

@@ -38,7 +38,7 @@ func (l *lifecycle) Append(h fx.Hook) {
 	defer l.mu.Unlock()
 	l.appended++
 	l.pending = append(l.pending, hook{h, l.owner()})
-	l.settle()
+	l.handOver()
 }
 
 // owner names the function that called Append or, for an annotated hook, the
@@ -55,7 +55,7 @@ func (l *lifecycle) owner() string {
 	return fmt.Sprintf("#%d", l.appended)
 }
 
-func (l *lifecycle) settle() {
+func (l *lifecycle) handOver() {
 	for len(l.pending) > 0 && l.pending[0].OnStart == nil {
 		if h := l.pending[0]; h.OnStop != nil {
 			wiring.Of(l.sd).OnStop(h.name, h.OnStop)
@@ -83,7 +83,7 @@ func (l *lifecycle) start(c context.Context, timeout time.Duration) error {
 
 		l.mu.Lock()
 		l.pending[0].OnStart = nil
-		l.settle()
+		l.handOver()
 		l.mu.Unlock()
 	}
 }

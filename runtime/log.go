@@ -8,8 +8,6 @@ import (
 	"go.uber.org/zap/zapcore"
 )
 
-func lock(w io.Writer) io.Writer { return zapcore.Lock(zapcore.AddSync(w)) }
-
 // newLogger does not sample: the lines that sampling drops are those of an incident.
 func newLogger(s Settings, out io.Writer) *zap.Logger {
 	config := zap.NewProductionEncoderConfig()

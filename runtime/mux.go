@@ -140,7 +140,7 @@ func (rt *route) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
 		w.Refuse(http.StatusServiceUnavailable)
 		return
 	}
-	defer run.Release()
+	defer run.Recycle()
 	rt.inFlight.Add(1)
 	defer rt.inFlight.Add(-1)
 

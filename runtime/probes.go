@@ -25,6 +25,9 @@ const (
 // ReadyCheck adds a method of T, which fx injects, to /ready. See [Probes.Check].
 func ReadyCheck[T any](name string, method func(T, context.Context) error) fx.Option {
 	return fx.Invoke(func(p *Probes, receiver T) error {
+		if method == nil {
+			return p.Check(name, nil)
+		}
 		return p.Check(name, func(c context.Context) error { return method(receiver, c) })
 	})
 }
@@ -47,8 +50,8 @@ func newProbes(sd *shutdown.Coordinator) *Probes {
 func (p *Probes) Check(name string, check func(context.Context) error) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if _, taken := p.failing[name]; taken || strings.TrimSpace(name) == "" {
-		return fmt.Errorf("ready check %q: the name is empty or taken", name)
+	if _, taken := p.failing[name]; taken || strings.TrimSpace(name) == "" || check == nil {
+		return fmt.Errorf("ready check %q: the name is empty or taken, or the function is nil", name)
 	}
 	p.failing[name] = true
 	w := work.Work{Kind: work.Check, Name: name}

@@ -73,11 +73,4 @@ func parseLevel(s string) (zapcore.Level, error) {
 	return level, nil
 }
 
-type settingsParams struct {
-	fx.In
-	Defaults defaults `optional:"true"`
-}
-
-func (a *app) settings(p settingsParams) (Settings, error) {
-	return LoadSettings(a.Getenv, p.Defaults)
-}
+func (a *app) settings(d defaults) (Settings, error) { return LoadSettings(a.Getenv, d) }

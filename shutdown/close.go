@@ -51,12 +51,12 @@ func (sd *Coordinator) closeAll() {
 func (sd *Coordinator) close(cl closer, last bool) {
 	now := time.Now()
 	end := func(t timeline) time.Time { return t.hookEnd(now, last) }
-	if !end(sd.plan()).After(now) {
+	if !end(sd.times()).After(now) {
 		sd.record(Unfinished{Component: cl.work.String(), Reason: "did not run: no time was left"})
 		return
 	}
 	logged := cl.work.Context(context.Background(), sd.Log().With(zap.Stringer("component", cl.work)))
-	c, cancel := context.WithDeadline(logged, end(sd.plan()))
+	c, cancel := context.WithDeadline(logged, end(sd.times()))
 	defer cancel()
 	run, _ := sd.engine.Admit(c, cl.work) // never refused
 	done := make(chan struct{})
@@ -80,7 +80,7 @@ func failsIfLate(fn func(context.Context) error) func(context.Context) error {
 	}
 }
 
-// mustSucceed is the whole run of work whose failure makes the shutdown incomplete.
+// mustSucceed executes and ends a run, and reports its error as unfinished work.
 func (sd *Coordinator) mustSucceed(run *work.Run, fn func(context.Context) error, failed func()) {
 	defer run.Done()
 	run.Execute(&work.Plan{}, fn, func(r work.Result) {
@@ -88,13 +88,13 @@ func (sd *Coordinator) mustSucceed(run *work.Run, fn func(context.Context) error
 			return
 		}
 		failed()
-		lateError := r.Outcome == ctx.TimedOut && !errors.Is(r.Err, errOverran)
-		if lateError {
+		onlyLate := errors.Is(r.Err, errOverran)
+		if r.Outcome == ctx.TimedOut && !onlyLate {
 			r.Err = fmt.Errorf("%w: %w", errOverran, r.Err)
 		}
 		u := Unfinished{Component: run.Work().String(), Reason: work.Text(r.Err)}
 		sd.mu.Lock()
-		if run.Report() || lateError { // which is news even of a run that was recorded as overdue
+		if run.MarkReported() || !onlyLate { // an error is added even if the run was reported as overdue
 			sd.unfinished.add(u)
 		}
 		sd.mu.Unlock()

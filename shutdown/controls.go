@@ -17,8 +17,7 @@ type private = wiring.Private[controls]
 // as wiring.Of(sd).
 type controls struct {
 	Engine *work.Engine
-	// AfterFatal, if it is set before any work runs, ends the goroutines that
-	// called Fatal when it is closed.
+	// Fatal blocks its goroutine until this is closed. Set it before any work runs.
 	AfterFatal <-chan struct{}
 	sd         *Coordinator
 }
@@ -62,8 +61,8 @@ func (c *controls) Exit(cause string, code int) {
 	}
 	c.sd.mu.Lock()
 	defer c.sd.mu.Unlock()
-	if c.sd.asked == 0 {
-		c.sd.asked = code
+	if c.sd.exitCode == 0 {
+		c.sd.exitCode = code
 	}
 	c.sd.notice(cause)
 }

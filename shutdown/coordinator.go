@@ -30,6 +30,7 @@ type Coordinator struct {
 	private
 	engine  *work.Engine
 	hurried chan struct{} // wakes the sequence when the timeline moves
+	running atomic.Bool   // Run has been called
 	stage   atomic.Int32
 	log     atomic.Pointer[zap.Logger]
 	relay   relay
@@ -39,7 +40,7 @@ type Coordinator struct {
 	timeline       timeline
 	listeners      []*listener
 	opening        bool        // the list of listeners is final
-	serves         []*listener // that list, if the start succeeded
+	opened         []*listener // that list, if the start succeeded
 	afterStart     []func()
 	hooks, closers []closer
 	atExit         []func(context.Context)
@@ -47,7 +48,7 @@ type Coordinator struct {
 
 	// What the report will say.
 	cause                 string
-	asked                 int // the exit code that was asked for
+	exitCode              int // the exit code that was asked for
 	failure               error
 	entered               [Close + 1]time.Time
 	unfinished, abandoned ledger
@@ -82,6 +83,7 @@ func (sd *Coordinator) Stopping() <-chan struct{} { return sd.engine.Notice.Done
 //
 // If terminationLog names a file that exists, a short report is written there.
 func (sd *Coordinator) Run(start func(context.Context) error, terminationLog string) Report {
+	sd.running.Store(true)
 	if run, err := sd.engine.Admit(context.Background(), work.Work{Kind: work.Start}); err == nil {
 		go sd.start(run, start)
 	}
@@ -100,8 +102,8 @@ func (sd *Coordinator) start(run *work.Run, start func(context.Context) error) {
 		}
 		return sd.open(c)
 	}, func(r work.Result) {
-		// In a hurry the cause is in the report already.
-		if r.Failed() || r.Err != nil && !errors.Is(r.Err, context.Canceled) && !sd.plan().hurried {
+		// After Hurry, the report has the cause already.
+		if r.Failed() || r.Err != nil && !errors.Is(r.Err, context.Canceled) && !sd.times().hurried {
 			sd.Fail("start", r.Err)
 		}
 	})
@@ -109,11 +111,7 @@ func (sd *Coordinator) start(run *work.Run, start func(context.Context) error) {
 
 // Stop begins the shutdown, unless it has begun, and returns at once. When it
 // has returned, the gate is closed to new background work.
-func (sd *Coordinator) Stop(cause string) {
-	sd.mu.Lock()
-	defer sd.mu.Unlock()
-	sd.notice(cause)
-}
+func (sd *Coordinator) Stop(cause string) { wiring.Of(sd).Exit(cause, 0) }
 
 // Fail logs that a component failed and begins the shutdown, which ends in exit
 // code 3 at best.

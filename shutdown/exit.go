@@ -34,17 +34,23 @@ func (sd *Coordinator) exit() {
 	sd.mu.Lock()
 	sd.exiting = true
 	sd.mu.Unlock()
-	end := earlier(time.Now().Add(exitTimeout), sd.plan().reportBy())
+	end := earlier(time.Now().Add(exitTimeout), sd.times().reportBy())
 	c, cancel := context.WithDeadline(context.Background(), end)
 	defer cancel()
 	for _, fn := range slices.Backward(sd.atExit) {
-		done := make(chan struct{})
-		go work.Protect(func() error { fn(c); return nil }, func(err error) {
-			defer close(done)
-			if err != nil {
-				sd.Log().With(zap.String("component", "AtExit")).Error("could not stop", ErrorFields(err)...)
-			}
-		})
+		done := sd.goLogged("AtExit", func() { fn(c) })
 		sd.await(done, func(t timeline) time.Time { return earlier(end.Add(exitTimeout), t.reportBy().Add(t.margin()/4)) })
 	}
+}
+
+// goLogged calls fn on a new goroutine, for work whose failure is only logged.
+func (sd *Coordinator) goLogged(component string, fn func()) <-chan struct{} {
+	done := make(chan struct{})
+	go work.Protect(func() error { fn(); return nil }, func(err error) {
+		defer close(done)
+		if err != nil {
+			sd.Log().With(zap.String("component", component)).Error("could not stop", ErrorFields(err)...)
+		}
+	})
+	return done
 }

@@ -2,6 +2,7 @@ package shutdown
 
 import (
 	"fmt"
+	"os"
 	"path"
 	"runtime"
 	"sync"
@@ -69,6 +70,9 @@ func (sd *Coordinator) OnFatal() zap.Option { return zap.WithFatalHook(fatal{sd}
 type fatal struct{ sd *Coordinator }
 
 func (f fatal) OnWrite(e *zapcore.CheckedEntry, _ []zap.Field) {
+	if !f.sd.running.Load() { // nobody would report, or exit
+		os.Exit(ExitIncomplete)
+	}
 	f.sd.record(Unfinished{Component: "Fatal", Reason: e.Message})
 	wiring.Of(f.sd).Hurry("Fatal", 0)
 	<-wiring.Of(f.sd).AfterFatal
@@ -81,8 +85,8 @@ func (sd *Coordinator) record(u Unfinished) Unfinished {
 	return *sd.unfinished.add(u)
 }
 
-// recordOverdue records, once each, the runs in flight whose kind matches, and
-// passes a point in the same step. It returns the background work among them.
+// recordOverdue puts in the report each run of a matching kind that it lacks, and
+// then passes p. It returns the names of the background work among them.
 func (sd *Coordinator) recordOverdue(reason string, p work.Point, match func(work.Kind) bool) (background []string) {
 	sd.mu.Lock()
 	defer sd.mu.Unlock()

@@ -77,9 +77,9 @@ func (sd *Coordinator) open(c context.Context) (err error) {
 		sd.mu.Unlock()
 		return nil
 	}
-	sd.serves = sd.listeners
+	sd.opened = sd.listeners
 	close(sd.engine.Started)
-	for _, l := range sd.serves {
+	for _, l := range sd.opened {
 		go sd.serve(l)
 	}
 	sd.stage.Store(int32(Ready))
@@ -91,7 +91,7 @@ func (sd *Coordinator) open(c context.Context) (err error) {
 // closeUnserved closes the sockets of a start that did not get to serve them.
 func (sd *Coordinator) closeUnserved() {
 	sd.mu.Lock()
-	unserved := sd.listeners[len(sd.serves):]
+	unserved := sd.listeners[len(sd.opened):]
 	sd.mu.Unlock()
 	for _, l := range unserved {
 		if l.Socket != nil {
@@ -110,13 +110,13 @@ func (sd *Coordinator) serve(l *listener) {
 }
 
 func (sd *Coordinator) stopListeners() {
-	for _, l := range sd.serves {
+	for _, l := range sd.opened {
 		stop := l.stop
 		if !l.Exact {
 			stop = failsIfLate(stop)
 		}
 		run, _ := sd.engine.Admit(context.Background(), l.work) // never refused
-		go sd.mustSucceed(run, stop, l.cutConnections)
+		go sd.mustSucceed(run, stop, func() { sd.cutConnections(l) })
 	}
 	sd.engine.Pass(work.ListenersClosed)
 }
@@ -131,15 +131,15 @@ func (l *listener) stop(c context.Context) error {
 
 // cutListeners cuts the connections of the listeners that have not stopped.
 func (sd *Coordinator) cutListeners() {
-	for _, l := range sd.serves {
+	for _, l := range sd.opened {
 		if !l.stopped.Load() {
-			l.cutConnections()
+			sd.cutConnections(l)
 		}
 	}
 }
 
-func (l *listener) cutConnections() {
+func (sd *Coordinator) cutConnections(l *listener) {
 	if l.Close != nil {
-		l.closing.Do(func() { go l.Close() })
+		l.closing.Do(func() { sd.goLogged(l.work.String(), l.Close) })
 	}
 }

@@ -1,6 +1,8 @@
 package shutdown
 
 import (
+	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -50,12 +52,12 @@ func (r *relay) send(write func()) (written chan struct{}, behind bool) {
 	r.queue = append(r.queue, line{write, written})
 	if !r.writing {
 		r.writing = true
-		go r.drain()
+		go r.writeAll()
 	}
 	return written, r.behind
 }
 
-func (r *relay) drain() {
+func (r *relay) writeAll() {
 	for {
 		r.mu.Lock()
 		if len(r.queue) == 0 {
@@ -109,8 +111,20 @@ func (c relayCore) Check(e zapcore.Entry, checked *zapcore.CheckedEntry) *zapcor
 }
 
 func (c relayCore) Write(e zapcore.Entry, fields []zap.Field) error {
-	core := c.Core.With(fields) // encodes them now, since the caller may go on to change them
-	written, behind := c.relay.send(func() { core.Check(e, nil).Write(c.relay.takeDropped()...) })
+	// The caller may go on to change a map or a slice, so With encodes those now, and
+	// the fields before them, to keep the order. The rest reach Write, as a core expects.
+	core, fields, early := c.Core, slices.Clone(fields), 0
+	for i, f := range fields {
+		if f.Type == zapcore.StringerType {
+			fields[i] = zap.String(f.Key, fmt.Sprintf("%s", f.Interface))
+		} else if f.Interface != nil && f.Type != zapcore.ErrorType && f.Type != zapcore.TimeType {
+			early = i + 1
+		}
+	}
+	if early > 0 {
+		core = core.With(fields[:early])
+	}
+	written, behind := c.relay.send(func() { core.Check(e, nil).Write(append(fields[early:], c.relay.takeDropped()...)...) })
 	if behind {
 		return nil
 	}

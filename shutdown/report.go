@@ -78,7 +78,7 @@ func (sd *Coordinator) report() Report {
 	sd.mu.Lock()
 	defer sd.mu.Unlock()
 	r := Report{
-		ExitCode:   sd.asked,
+		ExitCode:   sd.exitCode,
 		Cause:      sd.cause,
 		Stages:     map[Stage]time.Duration{Close: time.Since(sd.entered[Close])},
 		Unfinished: slices.Clone(sd.unfinished.list),
@@ -100,7 +100,7 @@ func (sd *Coordinator) report() Report {
 // publish makes the report and writes it. A stuck output gets a second at most,
 // and never takes the exit past its time.
 func (sd *Coordinator) publish(terminationLog string) Report {
-	t := sd.plan()
+	t := sd.times()
 	left := time.Until(t.hard) - t.margin()/4
 	if left <= 0 { // after Fatal, or on a starved machine: a late report beats none
 		left = 100 * time.Millisecond

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -268,6 +269,64 @@ func TestALineHasTheValuesOfItsCall(t *testing.T) {
 		}
 		if _ = sd.Log().Sync(); out.String() != `{"counts":{}}`+"\n"+`{"counts":{"n":1}}`+"\n"+`{"counts":{"n":2}}`+"\n" {
 			t.Error(out.String())
+		}
+	})
+}
+
+// fieldsCore keeps the keys of the fields that reach Write, as a core that reports errors would read them.
+type fieldsCore struct {
+	zapcore.Core
+	keys *[]string
+}
+
+func (fieldsCore) Enabled(zapcore.Level) bool { return true }
+
+func (c fieldsCore) Check(e zapcore.Entry, checked *zapcore.CheckedEntry) *zapcore.CheckedEntry {
+	return checked.AddCore(e, c)
+}
+
+func (c fieldsCore) Write(_ zapcore.Entry, fields []zap.Field) error {
+	for _, f := range fields {
+		*c.keys = append(*c.keys, f.Key)
+	}
+	return nil
+}
+
+func TestPlainFieldsReachTheCoresWrite(t *testing.T) {
+	var keys []string
+	log := shutdown.New(shutdown.DefaultSettings(), zap.New(fieldsCore{zapcore.NewNopCore(), &keys})).Log()
+	log.Error("", zap.Stringer("run", ctx.ID(1)), zap.Time("slot", time.Now()), zap.Error(errors.New("no")))
+	if _ = log.Sync(); fmt.Sprint(keys) != "[run slot error]" {
+		t.Error(keys)
+	}
+}
+
+func TestFatalExitsWhereNobodyWouldReport(t *testing.T) {
+	if os.Getenv("CALL_FATAL") != "" {
+		shutdown.New(shutdown.DefaultSettings(), zap.NewExample()).Log().Fatal("disk on fire")
+		return
+	}
+	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.run", t.Name(), "-test.timeout", "1m")
+	cmd.Env = append(os.Environ(), "CALL_FATAL=1")
+	if out, _ := cmd.Output(); cmd.ProcessState.ExitCode() != 1 || !strings.Contains(string(out), "disk on fire") {
+		t.Errorf("exit %d: %s", cmd.ProcessState.ExitCode(), out)
+	}
+}
+
+func TestAListenersLateErrorIsReportedThoughItsClosePanics(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		closed := make(chan struct{})
+		s := start(t, shutdown.DefaultSettings(), func(s *service) {
+			_ = s.AddListener("grpc", shutdown.Listener{
+				Socket: noSocket{},
+				Serve:  func(net.Listener) error { <-closed; return nil },
+				Stop:   func(context.Context) error { <-closed; return errors.New("3 calls were cut") },
+				Close:  func() { close(closed); panic("boom") },
+			})
+		})
+		s.CloseLast("pool", sleep(sec))
+		if r := s.stop(); r.ExitCode != 1 || !strings.Contains(r.String(), "listener grpc: 3 calls were cut") {
+			t.Error(r)
 		}
 	})
 }

@@ -75,14 +75,14 @@ func (sd *Coordinator) enter(s Stage) {
 // cut ends the budget: it names what still runs, cancels it, and gives it a
 // short time to return before its resources close.
 func (sd *Coordinator) cut() {
-	t := sd.plan()
+	t := sd.times()
 	reason := "still running when the budget ended"
 	if t.hurried {
 		reason = "still running when the shutdown gave up waiting"
 	}
 	late := sd.recordOverdue(reason, work.BudgetSpent, func(k work.Kind) bool {
-		// A listener accounts for itself, and in a hurry, work that may be
-		// cancelled has not yet had time to return.
+		// A listener reports itself. After Hurry, work that has only just been
+		// cancelled is left for the second look, below.
 		return k != work.Listener && (!t.hurried || k.Finishes())
 	})
 	if t.hurried {
@@ -105,14 +105,14 @@ func (sd *Coordinator) await(done <-chan struct{}, end func(timeline) time.Time)
 		select {
 		case <-done:
 			return
-		case <-time.After(time.Until(end(sd.plan()))):
+		case <-time.After(time.Until(end(sd.times()))):
 			return
 		case <-sd.hurried:
 		}
 	}
 }
 
-func (sd *Coordinator) plan() timeline {
+func (sd *Coordinator) times() timeline {
 	sd.mu.Lock()
 	defer sd.mu.Unlock()
 	return sd.timeline

@@ -1,6 +1,9 @@
 package shutdown
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // Settings are the timings of a shutdown. It never takes longer than their sum.
 type Settings struct {
@@ -69,9 +72,4 @@ func (t timeline) hookEnd(now time.Time, last bool) time.Time {
 	return now.Add(t.reportBy().Sub(now) / 2)
 }
 
-func earlier(a, b time.Time) time.Time {
-	if b.Before(a) {
-		return b
-	}
-	return a
-}
+func earlier(a, b time.Time) time.Time { return slices.MinFunc([]time.Time{a, b}, time.Time.Compare) }

@@ -37,9 +37,6 @@ func Read[T any](get Source, name string, into *T, parse func(string) (T, error)
 	return nil
 }
 
-// Text accepts anything.
-func Text(s string) (string, error) { return s, nil }
-
 // Duration parses a duration with its unit, in any case and spacing.
 func Duration(s string) (time.Duration, error) {
 	d, err := time.ParseDuration(strings.ToLower(strings.Join(strings.Fields(s), "")))

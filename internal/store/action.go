@@ -41,16 +41,14 @@ const (
 	byID = ` FROM lastcall_actions WHERE id = $1 AND service = $2`
 )
 
-// scan reads a row that has the operationColumns, and then more.
-func (op *Operation) scan(row Row, more ...any) error {
-	return row.Scan(append([]any{&op.ID, &op.Kind, &op.State, &op.Progress.Done, &op.Progress.Total, &op.Progress.Message,
-		&op.Attempts, &op.Crashes, &op.Error, &op.Holder, &op.Created, &op.Due, &op.Started, &op.Ended}, more...)...)
+// fields are where a row is scanned that has the operationColumns, and then more.
+func (op *Operation) fields(more ...any) []any {
+	return append([]any{&op.ID, &op.Kind, &op.State, &op.Progress.Done, &op.Progress.Total, &op.Progress.Message,
+		&op.Attempts, &op.Crashes, &op.Error, &op.Holder, &op.Created, &op.Due, &op.Started, &op.Ended}, more...)
 }
 
 // from returns s with its row, if it has one, scanned into op and more.
-func (op *Operation) from(s Stmt, more ...any) Stmt {
-	return s.Each(func(row Row) error { return op.scan(row, more...) })
-}
+func (op *Operation) from(s Stmt, more ...any) Stmt { return s.Into(op.fields(more...)...) }
 
 // Get returns an operation with its Result.
 func (o Operations) Get(c context.Context, id string) (op Operation, err error) {
@@ -158,7 +156,7 @@ func (o Operations) Latest(c context.Context, kind, state string, limit int) (ma
 				stmts = append(stmts, SQL(`SELECT `+operationColumns+` FROM lastcall_actions WHERE service = $1 AND kind = $2 AND `+read[1]+` DESC LIMIT $3`,
 					o.Service, kind, int64(limit)).Each(func(row Row) error {
 					var op Operation
-					err := op.scan(row)
+					err := row.Scan(op.fields()...)
 					found[op.ID] = op
 					return err
 				}))

@@ -21,7 +21,7 @@ var isSuspect = fmt.Sprint(` AND lapsed <> '' AND holder IS NULL AND crashes >= 
 // lapsed scans that column into the rest of a Crashes.
 type lapsed Crashes
 
-// crashAge finds the ages. One whose lease was taken out, as no crash, follows no name.
+// crashAge matches the ages, except those whose lease was taken out as no crash.
 var crashAge = regexp.MustCompile(`[^);]\((\d+)\)`)
 
 func (c *lapsed) Scan(v any) error {

@@ -78,7 +78,7 @@ type ActionAnswer struct {
 
 var queued = fmt.Sprint(` FROM lastcall_actions p WHERE service = $1 AND kind = $2 AND state = 'pending' AND crashes < `, SuspectAt)
 
-// An attempt that has ended by itself shows that the operation does not always crash.
+// An end with a backoff resets the crashes, since the attempt returned.
 const endActionsSQL = `WITH ends AS MATERIALIZED (SELECT x.*,
 		(SELECT a.{address} FROM lastcall_actions a WHERE a.id = x.id AND a.token = x.token AND a.state = 'running' {skip locked a}) AS address
 		FROM {rows $1 id text, token bigint, state text, counted bigint, wait bigint, error text, result text})
@@ -94,7 +94,7 @@ const endActionsSQL = `WITH ends AS MATERIALIZED (SELECT x.*,
 // reads. A second trip reads what is too large to send under the transaction's locks.
 func (r *Replica) ExchangeActions(c context.Context, round ActionRound) (a ActionAnswer, err error) {
 	a = ActionAnswer{StillCounted: make([]bool, len(round.Survived)), Grants: make([]Grant, len(round.Asks))}
-	claimed, recorded := make([][]string, len(round.Asks)), 0
+	claimed, recorded := make([][]ActionClaim, len(round.Asks)), 0
 	var stmts []Stmt
 	if round.Kinds != nil {
 		stmts = r.publishKinds(round.Lease, round.Kinds)
@@ -113,7 +113,7 @@ func (r *Replica) ExchangeActions(c context.Context, round ActionRound) (a Actio
 	}
 	for i, ask := range round.Asks {
 		if ask.Limit > 0 {
-			stmts = append(stmts, r.claimActions(round.Lease, ask).Each(Append(&claimed[i])))
+			stmts = append(stmts, r.claimActions(round.Lease, ask).Each(Collect(&claimed[i], func(cl *ActionClaim) []any { return []any{&cl.ID} })))
 		}
 		if !ask.Suspect {
 			stmts = append(stmts, SQL(`SELECT due`+queued+` AND due >= $3 ORDER BY due LIMIT 1`, r.Service, ask.Kind, ask.From).Into(&a.Grants[i].NextDue))
@@ -182,16 +182,9 @@ func (r *Replica) claimActions(lease string, ask Ask) Stmt {
 }
 
 // readClaimed leaves out what has been cancelled since it was claimed.
-func readClaimed(lease string, ids []string, into *Grant) Stmt {
-	type wanted struct {
-		ID string `json:"wanted"`
-	}
-	rows := make([]wanted, len(ids))
-	for i, id := range ids {
-		rows[i].ID = id
-	}
-	return SQL(`SELECT id, token, attempts, crashes, lapsed, due, input, checkpoint
-		FROM {rows $1 wanted text} {lookup lastcall_actions a a.id = x.wanted} WHERE COALESCE(holder, '') = $2`, Rows(rows), lease).
+func readClaimed(lease string, claims []ActionClaim, into *Grant) Stmt {
+	return SQL(`SELECT a.id, token, attempts, crashes, lapsed, due, input, checkpoint
+		FROM {rows $1 id text} {lookup lastcall_actions a a.id = x.id} WHERE COALESCE(holder, '') = $2`, Rows(claims), lease).
 		Each(Collect(&into.Claimed, func(cl *Claimed) []any {
 			return []any{&cl.ID, &cl.Token, &cl.Attempts, &cl.Crashes.Count, (*lapsed)(&cl.Crashes), (*int64)(&cl.Due), &cl.Input, &cl.Checkpoint}
 		}))

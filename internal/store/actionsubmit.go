@@ -54,11 +54,11 @@ func (r *Replica) SubmitWithin(c context.Context, tx Tx, s Submission, ended fun
 		sql = insert + ` ON CONFLICT DO NOTHING` + inserted
 	}
 	var created Time
-	if err = r.DB.Within(c, tx, SQL(sql, r.Service, s.Kind, s.ID, s.Key, s.Input).Into((*int64)(&created)), ended); err != nil || created != 0 {
+	if err = r.DB.Within(c, tx, SQL(sql, r.Service, s.Kind, s.ID, s.Key, s.Input), []any{(*int64)(&created)}, ended); err != nil || created != 0 {
 		return Operation{ID: s.ID, Kind: s.Kind, State: "pending", Created: created, Due: created}, err
 	}
-	err = r.DB.Within(c, tx, op.from(SQL(`SELECT `+operationColumns+`, input, {transaction} FROM {schema}`+byKey+` AND {same database}`,
-		r.Service, s.Kind, s.Key), &op.Input), nil)
+	err = r.DB.Within(c, tx, SQL(`SELECT `+operationColumns+`, input, {transaction} FROM {schema}`+byKey+` AND {same database}`,
+		r.Service, s.Kind, s.Key), op.fields(&op.Input), nil)
 	return op, err
 }
 

@@ -22,11 +22,8 @@ const (
 func (r *Replica) TidyActions(c context.Context, every time.Duration) {
 	var outage Outage
 	for wait := time.Second; work.Sleep(c, wait, nil); wait = every {
-		if r.Lease() == nil {
-			continue
-		}
-		if err := r.tidyOnce(c); c.Err() == nil {
-			outage.Note(r.Log, "remove finished operations", err)
+		if r.Lease() != nil {
+			outage.Note(c, r.Log, "remove finished operations", r.tidyOnce(c))
 		}
 	}
 }

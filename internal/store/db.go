@@ -22,12 +22,12 @@
 // lease's ID. It is taken and written under a lease that is [Live], and run under
 // a [Hold]. When a replica dies, or cannot renew:
 //
-//	when                      what happens                                        where
-//	a renewal before expiry   if it is alive, it cancels its runs                 lease.go
-//	the lease expires         any other replica deletes the row: it is [Gone]     renew.go
-//	at once after that        an active one ends its claims, and counts a crash   periodic's adopt, adoptActions
-//	in the next round         the work is claimed again, under a higher token     taskround.go, actionround.go
-//	after three in a row      it runs on trial, and is given up after five        hold.go
+//	when                     what happens                                      where
+//	a second before expiry   if it is alive, it cancels its runs               lease.go
+//	the lease expires        any other replica deletes its row: it is [Gone]   renew.go
+//	at once after that       another frees its claims, and counts a crash      periodic's endLost, adoptActions
+//	in the next round        an active one claims the work, with a new token   taskround.go, actionround.go
+//	after three in a row     the work is on trial, and may be given up         hold.go
 //
 // The run of an AtMostOnce task is not claimed again. A replica that was only cut
 // off says so when it is back (Survived), which takes the crash off the count.
@@ -64,9 +64,9 @@ type DB interface {
 	// Within runs a statement of at most one row in a transaction of the
 	// author's, or returns ErrElsewhere. The statement names its tables after
 	// {schema}, has the condition {same database}, and ends its row with
-	// {transaction}, which Row does not see. If there is a row, ended is called,
+	// {transaction}; the other columns are scanned into the pointers. If there is a row, ended is called,
 	// unless nil, once a write of the store's own would see the transaction as over.
-	Within(c context.Context, tx Tx, s Stmt, ended func()) error
+	Within(c context.Context, tx Tx, s Stmt, into []any, ended func()) error
 
 	// Listen passes on notifications until c ends or the connection fails. It
 	// passes "" once it is listening. It returns nil if it never can listen.

@@ -18,15 +18,15 @@ import (
 //	crashes in a row   the next run
 //	0 to 2             starts as any other
 //	3                  is on trial: a replica has one trial at a time
-//	4                  is on trial alone: the replica hands back its other runs, and starts none
-//	5                  does not happen: the work is given up
+//	4                  is on trial alone: the replica hands back or awaits its other runs, and starts none
+//	5                  does not happen: an operation fails, and a task gives up the slot
+//	6                  does not happen: the task is paused
 //
 // So only a crash in which it ran alone can be the last.
 //
-// A run that outlives the one that crashed is cleared: it has no crashes in a row.
-// A culprit that is slow or erratic would pass that test for ever. So work with
-// many crashes, for which no other culprit was found, is cleared only by a long
-// trial alone.
+// A run that lasts longer than the one that crashed is cleared of its crashes in a
+// row. A slow or erratic culprit would always pass that test, so work with many
+// crashes that no other culprit explains is cleared only by a long trial alone.
 const (
 	SuspectAt  = 3
 	AloneAt    = 4
@@ -36,8 +36,8 @@ const (
 	shortTrial      = time.Minute // at most
 	longTrial       = time.Hour   // at most
 
-	// aloneRest is how long a replica tries nothing alone, once its other runs have failed to end.
-	aloneRest = 10 * time.Minute
+	// aloneRetry is how long a replica tries nothing alone, once its other runs have failed to end.
+	aloneRetry = 10 * time.Minute
 )
 
 // Crashes is how often a process has died while it ran a piece of work.
@@ -67,19 +67,19 @@ type TrialWrites struct {
 
 var errNotAlone = errors.New("it is to run alone, and the other runs here have not ended")
 
-// errMakeWay is the context.Cause of a run that is handed back for a trial.
-var errMakeWay = fmt.Errorf("work that has crashed its process is to run alone here%.0w", context.Canceled)
+// errHandBack is the context.Cause of a run that is handed back for a trial.
+var errHandBack = fmt.Errorf("work that has crashed its process is to run alone here%.0w", context.Canceled)
 
 // holds are the runs in flight under this replica's leases.
 type holds struct {
-	mu        sync.Mutex
-	running   int
-	trial     *Hold
-	restUntil time.Time // see aloneRest
-	// The parent of the runs that make way, until they have to.
-	lease   *Lease
-	shared  context.Context
-	makeWay context.CancelCauseFunc
+	mu             sync.Mutex
+	running        int
+	trial          *Hold
+	noneAloneUntil time.Time // see aloneRetry
+	// The parent of the runs that a trial alone hands back.
+	lease    *Lease
+	shared   context.Context
+	handBack context.CancelCauseFunc
 }
 
 // Hold is one run under a lease, which is not released while the run lasts.
@@ -103,7 +103,7 @@ func (r *Replica) MayStart(crashes int) bool {
 }
 
 func (hs *holds) admit(crashes int) bool {
-	if crashes >= AloneAt && time.Now().Before(hs.restUntil) {
+	if crashes >= AloneAt && time.Now().Before(hs.noneAloneUntil) {
 		return false
 	}
 	return hs.trial == nil || crashes < SuspectAt && hs.trial.crashes.Count < AloneAt
@@ -117,8 +117,8 @@ func (hs *holds) under(l *Lease) bool {
 }
 
 // Hold admits a run, or returns nil if a trial keeps it out. A run that must not
-// be cut short is not asked to make way. Call Begin before it, and Done after.
-func (r *Replica) Hold(l *Lease, crashes Crashes, makesWay bool) *Hold {
+// be cut short is not handed back. Call Begin before it, and Done after.
+func (r *Replica) Hold(l *Lease, crashes Crashes, mayHandBack bool) *Hold {
 	hs := &r.holds
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
@@ -135,13 +135,13 @@ func (r *Replica) Hold(l *Lease, crashes Crashes, makesWay bool) *Hold {
 		hs.trial = h
 	}
 	if crashes.Count >= AloneAt && hs.lease != nil {
-		hs.makeWay(errMakeWay)
+		hs.handBack(errHandBack)
 		hs.lease = nil
 	}
-	if makesWay { // even one that runs alone, since it may outlast its trial
+	if mayHandBack { // even one that runs alone, since it may outlast its trial
 		if hs.lease != l {
 			hs.lease = l
-			hs.shared, hs.makeWay = context.WithCancelCause(l.c)
+			hs.shared, hs.handBack = context.WithCancelCause(l.c)
 		}
 		h.c = hs.shared
 	}
@@ -177,19 +177,16 @@ func (h *Hold) Begin(c context.Context, v TrialWrites, log *zap.Logger) error {
 		}
 	}
 	c, cancel := context.WithCancel(c)
-	done := make(chan struct{})
-	h.stop = func() { cancel(); <-done }
-	go func() {
-		defer close(done)
-		h.watch(c, v)
-	}()
+	var watching sync.WaitGroup
+	h.stop = func() { cancel(); watching.Wait() }
+	watching.Go(func() { h.watch(c, v) })
 	return nil
 }
 
 func (h *Hold) awaitOthers(c context.Context) error {
 	select {
 	case <-h.alone:
-		// If something without a claim is the cause, the process now dies without this run.
+		// It waits idle, so that a crash from code without a claim is not counted against it.
 		work.Sleep(c, min(h.crashes.Age+time.Second, shortTrial), nil)
 		return context.Cause(c)
 	case <-c.Done():
@@ -199,11 +196,12 @@ func (h *Hold) awaitOthers(c context.Context) error {
 	hs := &h.replica.holds
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
-	hs.restUntil = time.Now().Add(aloneRest)
+	hs.noneAloneUntil = time.Now().Add(aloneRetry)
 	return errNotAlone
 }
 
-// watch follows a run until c ends, or its crashes are forgotten.
+// watch clears a run that lasts its trial, and later forgets all its crashes, at
+// a checkpoint or after longTrial. It gives up when c ends.
 func (h *Hold) watch(c context.Context, v TrialWrites) {
 	trial := h.crashes.trial()
 	work.Sleep(c, trial, nil)

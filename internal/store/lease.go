@@ -17,7 +17,7 @@ import (
 // timings follow from it.
 type Term time.Duration
 
-// renewEvery is also how much sooner than the store the holder gives up.
+// renewEvery is also how long before the expiry the holder stops its work.
 func (t Term) renewEvery() time.Duration { return min(time.Duration(t)/6, time.Second) }
 
 // renewTimeout leaves time to try another connection.
@@ -28,6 +28,10 @@ func (t Term) roundTimeout() time.Duration { return time.Duration(t) * 2 / 3 }
 
 // Lease is one incarnation of a replica. Once lost it never comes back: the
 // replica takes another, under a new ID.
+//
+//	state   becomes
+//	Valid   Valid for another term, at a renewal; lost, if none is answered in time
+//	lost    Gone, when its runs have ended and the holder deletes its row, or when it expires
 type Lease struct {
 	ID string
 

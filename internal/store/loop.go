@@ -25,6 +25,7 @@ type Loop struct {
 	Wake  chan struct{}           // signal it when there is something to say
 	Flags map[string]*atomic.Bool // by topic; set when a Subscribe would be signalled
 
+	AwaitStart func() bool // whether it is to run at all; it must return before the closer is called
 	Round      func(c context.Context, last bool) (Next, error)
 	Tidy       func(c context.Context) // runs beside the rounds; c ends before the last ones
 	Unrecorded func() int              // after the last round: ends of runs that the store lacks
@@ -45,25 +46,29 @@ func (r *Replica) RunLoop(l Loop) (closer func(context.Context) error) {
 	c, cancel := context.WithCancel(context.Background())
 	open, beginLast := context.WithCancel(c)
 	var running sync.WaitGroup
-	running.Go(func() { l.Tidy(open) })
 	running.Go(func() {
+		if !l.AwaitStart() {
+			return
+		}
+		running.Go(func() { l.Tidy(open) })
 		for outage := new(Outage); c.Err() == nil; {
-			last := open.Err() != nil
+			last, phase := false, open // a wait ends with the phase
+			if open.Err() != nil {
+				last, phase = true, c
+			}
 			next, err := l.Round(c, last)
-			if !next.Idle && c.Err() == nil {
-				outage.Note(r.Log, l.Doing, err)
+			if !next.Idle {
+				outage.Note(c, r.Log, l.Doing, err)
 			}
 			switch {
 			case err != nil:
-				work.Sleep(c, RetryEvery, nil)
+				work.Sleep(phase, RetryEvery, nil)
 			case !next.Idle:
-				work.Sleep(c, next.Wait, notified)
-			case !last:
-				work.Sleep(open, next.Wait, l.Wake)
-			case next.Wait > 0:
-				work.Sleep(c, next.Wait, nil)
-			default:
+				work.Sleep(phase, next.Wait, notified)
+			case last && next.Wait == 0:
 				return
+			default:
+				work.Sleep(phase, next.Wait, l.Wake)
 			}
 		}
 	})

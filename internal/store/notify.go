@@ -14,7 +14,7 @@ import (
 const (
 	everyTopic   = "*"       // wakes all that poll
 	releaseTopic = "release" // wakes the renewal loop
-	answerTopic  = "answer"  // a renewal has ended, well or not
+	answerTopic  = "answer"  // a renewal has failed
 )
 
 const notifySQL = `{notify}`

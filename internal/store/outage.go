@@ -15,9 +15,10 @@ import (
 // It belongs to one goroutine.
 type Outage struct{ logged time.Time }
 
-// Note takes the result of each attempt at doing something.
-func (o *Outage) Note(log *zap.Logger, doing string, err error) {
+// Note takes the result of each attempt at doing something, unless c has ended.
+func (o *Outage) Note(c context.Context, log *zap.Logger, doing string, err error) {
 	switch {
+	case c.Err() != nil:
 	case err == nil && !o.logged.IsZero():
 		o.logged = time.Time{}
 		log.Info("the store answers again", zap.String("doing", doing))
@@ -54,14 +55,14 @@ func within(c context.Context, limit time.Duration, f func(context.Context) erro
 
 // The scheduler lets a goroutine compute for 10 to 20 ms at a time, so one that
 // wakes behind this many for each processor waits for up to a second.
-const crowd = 50
+const longQueue = 50
 
 // starved says why a goroutine has woken late, if this process is the cause.
 func starved(late time.Duration) error {
 	waiting := []metrics.Sample{{Name: "/sched/goroutines/runnable:goroutines"}}
 	metrics.Read(waiting)
 	switch n, processors := int(waiting[0].Value.Uint64()), runtime.GOMAXPROCS(0); {
-	case n > crowd*processors:
+	case n > longQueue*processors:
 		return fmt.Errorf("%w: %d goroutines are waiting to run, and GOMAXPROCS is %d; give it more CPU, or raise LASTCALL_LEASE", errNoProcessor, n, processors)
 	case late > time.Second/2:
 		return fmt.Errorf("%w: it was stopped or held up for %v or more", errNoProcessor, late.Round(time.Millisecond))

@@ -31,7 +31,7 @@ func TestATimeoutIsBlamedOnWhoeverWasLate(t *testing.T) {
 
 	var busy sync.WaitGroup
 	var done atomic.Bool
-	for range 4 * crowd * runtime.GOMAXPROCS(0) {
+	for range 4 * longQueue * runtime.GOMAXPROCS(0) {
 		busy.Go(func() {
 			for !done.Load() {
 				runtime.Gosched()

@@ -40,9 +40,7 @@ func (r *Replica) keepLease(c context.Context, wait time.Duration, wake <-chan s
 		began := time.Now()
 		r.late = began.Sub(due)
 		wait, err := r.renewOnce(c)
-		if c.Err() == nil {
-			r.outage.Note(r.Log, "renew the lease", err)
-		}
+		r.outage.Note(c, r.Log, "renew the lease", err)
 		if due = time.Now().Add(wait); err == nil { // a slow answer does not put off the next renewal
 			due = began.Add(min(due.Sub(began), r.Term.renewEvery()))
 		}
@@ -87,7 +85,7 @@ func (r *Replica) prepare(c context.Context) error {
 	return within(c, joinTimeout, func(c context.Context) error { return Prepare(c, r.DB) })
 }
 
-// expiry is the last time that this replica removed leases that had expired long before.
+// expiry records this replica's last removal of leases that had long expired.
 type expiry struct{ at, expired Time }
 
 // DiedBy returns the latest time at which a holder that has just been found Gone

@@ -59,7 +59,7 @@ func (r *Replica) Start(c context.Context) error {
 	if IsBadSetup(err) || c.Err() != nil {
 		return fmt.Errorf("open the store: %w", cmp.Or(c.Err(), err))
 	}
-	r.outage.Note(r.Log, "renew the lease", err)
+	r.outage.Note(c, r.Log, "renew the lease", err)
 	c, r.stop = context.WithCancel(context.Background())
 	r.loops.Go(func() { r.listen(c) })
 	r.loops.Go(func() { r.keepLease(c, wait, wake) })
@@ -136,14 +136,9 @@ func (r *Replica) WatchActive(c context.Context, report func(release string, err
 	wake := r.Subscribe(answerTopic)
 	r.follows.Store(true)
 	r.Refresh()
-	for {
-		select {
-		case <-c.Done():
-			return
-		case <-wake:
-			if a := r.active.Load(); a != nil {
-				report(a.release, a.err)
-			}
+	for work.Sleep(c, time.Hour, wake) {
+		if a := r.active.Load(); a != nil {
+			report(a.release, a.err)
 		}
 	}
 }

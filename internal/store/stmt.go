@@ -20,16 +20,6 @@ type Stmt struct {
 // Row is a row of a result.
 type Row interface{ Scan(into ...any) error }
 
-// WithColumn returns r without its last column, which a Scan stores in last.
-func WithColumn[T any](r Row, last *T) Row { return longerRow[T]{r, last} }
-
-type longerRow[T any] struct {
-	row  Row
-	last *T
-}
-
-func (r longerRow[T]) Scan(into ...any) error { return r.row.Scan(append(into, r.last)...) }
-
 // Collect is for [Stmt.Each]. It appends a T for each row, which it scans into the T's fields.
 func Collect[T any](to *[]T, fields func(*T) []any) func(Row) error {
 	return func(r Row) error {

@@ -33,19 +33,6 @@ func (r *Replica) Resume(c context.Context, name string, next Time, skip bool) e
 		WHERE service = $1 AND name = $2 AND COALESCE(paused, FALSE)`, r.Service, name, next, skip))
 }
 
-// Paused returns the names of the tasks that are StillPaused.
-func (r *Replica) Paused(c context.Context) (names []string, err error) {
-	err = r.Round(c, SQL(`SELECT name, schedule FROM lastcall_tasks WHERE service = $1 AND paused`, r.Service).Each(func(row Row) error {
-		t := Task{Paused: true}
-		err := row.Scan(&t.Name, &t.Schedule)
-		if r.StillPaused(t) {
-			names = append(names, t.Name)
-		}
-		return err
-	}))
-	return names, err
-}
-
 // Trigger asks the active release for a run of a task, unless one is running or
 // that release has not registered the task.
 func (r *Replica) Trigger(c context.Context, name string) (known, running bool, err error) {

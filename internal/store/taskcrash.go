@@ -1,8 +1,7 @@
 package store
 
-// A task's crashes are the lost runs at the end of its history, but for those whose
-// error says otherwise. While a task is held, its row's error is the one that its
-// run would get if it were lost.
+// A task's crashes are the lost runs at the end of its history, less those whose
+// error is marked. The error in a held task's row is the one to record if it is lost.
 
 // The errors of a run that was lost. Replicas of other releases read them, so
 // their wording is part of the store's format.
@@ -11,7 +10,7 @@ const (
 	GivenUp          = "the process died 5 times in a row while running it, so its slot is given up"
 	PausedForCrashes = "the process died again while running it, so its slot is given up and it is paused"
 
-	// These are added at the end.
+	// The marks, which end an error.
 	uncounted = "not counted as a crash"
 	outlived  = "a later run lasted longer"
 )
@@ -59,10 +58,9 @@ func (k Key) Trial(token int64) TrialWrites {
 	}
 }
 
-// culpritFound returns the statements that put a service's crashes so far down to
-// the work that has just been given up. Other work keeps only its crashes in a row.
-// If it waits for a trial, it has one of those taken off, so that it can run at
-// once; but only the first time, since it may be a culprit too.
+// culpritFound is for when work has been given up, which explains the crashes so far.
+// Other work keeps only its crashes in a row. If it waits for a trial it loses one of
+// those too, so that it can run at once; but only once, since it may also be a culprit.
 func (r *Replica) culpritFound() []Stmt {
 	return []Stmt{
 		SQL(`UPDATE lastcall_actions SET lapsed = lapsed || ';',

@@ -34,6 +34,9 @@ type Task struct {
 	Crashes Crashes // before that claim
 }
 
+// The JSON keys of what a round sends differ from the columns of lastcall_tasks,
+// so that its SQL need not qualify either.
+
 // Key names a task in a TaskRound. Carrying the service in each row leads the
 // planner to the primary key, even on a table too new to have statistics.
 type Key struct {
@@ -139,9 +142,9 @@ func updateTasks(rows, condition, set string) string {
 }
 
 const (
-	// The registration is of a task that starts afresh. One that this same release
-	// was thought to have left out was only added late.
-	afresh = `(used = 0 AND (schedule = '' OR ` + isRemoved + ` AND schedule <> $3))`
+	// The task is new, or was removed other than by this release's sweep. One that
+	// the sweep found missing was only added late.
+	isNew = `(used = 0 AND (schedule = '' OR ` + isRemoved + ` AND schedule <> $3))`
 	// A task that was paused for its crashes gets another chance in another release.
 	mayBeFixed = `(paused AND error = '` + PausedForCrashes + `' AND release <> $2)`
 
@@ -150,11 +153,11 @@ const (
 
 var (
 	rescheduleSQL = updateTasks(registrations, `(schedule <> plan OR `+mayBeFixed+`)`, `schedule = plan, next = due,
-		mark = CASE WHEN mark < {now} AND (`+afresh+` OR `+mayBeFixed+` OR NOT delay AND next > {now}) THEN {now} ELSE mark END,
-		slot = CASE WHEN `+afresh+` AND holder IS NULL THEN 0 ELSE slot END,
-		owed = owed AND NOT `+afresh+`,
-		triggered = triggered AND (schedule = '' OR NOT `+afresh+`),
-		paused = paused AND (schedule = '' OR NOT `+afresh+`) AND NOT `+mayBeFixed)
+		mark = CASE WHEN mark < {now} AND (`+isNew+` OR `+mayBeFixed+` OR NOT delay AND next > {now}) THEN {now} ELSE mark END,
+		slot = CASE WHEN `+isNew+` AND holder IS NULL THEN 0 ELSE slot END,
+		owed = owed AND NOT `+isNew+`,
+		triggered = triggered AND (schedule = '' OR NOT `+isNew+`),
+		paused = paused AND (schedule = '' OR NOT `+isNew+`) AND NOT `+mayBeFixed)
 
 	endSQL = updateTasks(`{rows $1 `+keys+`, seen bigint, result text, why text, again boolean, halt boolean, at bigint, due bigint}`,
 		`token = seen AND `+held+` AND CASE result WHEN '`+Lost+`' THEN `+Gone("t.holder")+` ELSE `+Live("t.holder")+` END`,
@@ -218,8 +221,6 @@ func (r *Replica) ExchangeTasks(c context.Context, round TaskRound) (TaskAnswer,
 	if round.Poll {
 		stmts = append(stmts, SQL(pollSQL, r.Service, round.Lease, round.Held).Each(read))
 	}
-	if err := r.Round(c, stmts...); err != nil {
-		return TaskAnswer{}, err
-	}
-	return a, nil
+	err := r.Round(c, stmts...)
+	return a, err
 }

@@ -2,7 +2,6 @@ package work
 
 import (
 	"context"
-	"iter"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -22,7 +21,7 @@ type Engine struct {
 	ListenersIdle, Idle chan struct{}
 
 	endNotice context.CancelCauseFunc
-	born      time.Time
+	created   time.Time
 	observers atomic.Pointer[[len(rules)][]ctx.Observer]
 	listing   sync.Mutex // one call of Running at a time
 
@@ -32,14 +31,13 @@ type Engine struct {
 	ring      Run  // the head of a circular list, oldest first
 	cursor    *Run // where Running goes on
 	serving   int
-	wasIdle   bool
 	finished  [runs + 1]int // since the notice
 	cancelled int
 }
 
 // NewEngine returns an engine whose gate is open.
 func NewEngine() *Engine {
-	e := &Engine{Started: make(chan struct{}), ListenersIdle: make(chan struct{}), Idle: make(chan struct{}), born: time.Now()}
+	e := &Engine{Started: make(chan struct{}), ListenersIdle: make(chan struct{}), Idle: make(chan struct{}), created: time.Now()}
 	e.Notice, e.endNotice = context.WithCancelCause(context.Background())
 	e.ring.prev, e.ring.next = &e.ring, &e.ring
 	e.observers.Store(new([len(rules)][]ctx.Observer))
@@ -51,29 +49,20 @@ func (e *Engine) Stopping() bool { return e.Notice.Err() != nil }
 
 // AwaitStart waits for Started or the notice, and reports whether the service started.
 func (e *Engine) AwaitStart() bool {
-	if !e.started() {
+	if !Closed(e.Started) {
 		select {
 		case <-e.Started:
 		case <-e.Notice.Done():
 		}
 	}
-	return e.started()
-}
-
-func (e *Engine) started() bool {
-	select {
-	case <-e.Started:
-		return true
-	default:
-		return false
-	}
+	return Closed(e.Started)
 }
 
 // Admit is the gate. It returns ctx.ErrShutdown if the shutdown is too far on
 // for this kind of work. Otherwise the run is awaited until Done is called.
 func (e *Engine) Admit(parent context.Context, w Work) (*Run, error) {
-	r := released.Get().(*Run)
-	*r = Run{engine: e, name: w.Name, kind: w.Kind, c: parent, since: time.Since(e.born)}
+	r := recycled.Get().(*Run)
+	*r = Run{engine: e, name: w.Name, kind: w.Kind, c: parent, since: time.Since(e.created)}
 	if w.Kind != Request {
 		r.c, r.cancel = context.WithCancelCause(parent)
 	}
@@ -119,13 +108,13 @@ func (e *Engine) Pass(p Point) {
 	e.pass(p)
 }
 
-// Overdue marks as reported the runs in flight whose kind matches, calls each for
-// those that were not, and passes p in the same step. A job that has not begun is
-// dropped, and never will. each is called under the engine's lock, oldest first.
+// Overdue calls each, under the lock and oldest first, for the runs of a matching
+// kind that are not yet reported, and marks them so. It drops the jobs among them
+// that have not begun. It then passes p, before any run can start or end.
 func (e *Engine) Overdue(p Point, match func(Kind) bool, each func(r *Run, dropped bool)) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	for r := range e.all() {
+	for r := e.ring.next; r != &e.ring; r = r.next {
 		if !r.reported && match(r.kind) {
 			r.reported = true
 			each(r, r.kind == Job && r.state.CompareAndSwap(waiting, dropped))
@@ -146,7 +135,7 @@ func (e *Engine) pass(p Point) {
 	if e.passed |= p; p.has(Noticed) {
 		e.endNotice(ctx.ErrShutdown)
 	}
-	for r := range e.all() {
+	for r := e.ring.next; r != &e.ring; r = r.next {
 		if p.has(rules[r.kind].cancelled) {
 			r.interrupt()
 		}
@@ -181,17 +170,8 @@ func (e *Engine) signalIdle() {
 		e.passed |= listenersDone
 		close(e.ListenersIdle)
 	}
-	if e.ring.next == &e.ring && e.passed.has(WorkersCancelled) && !e.wasIdle {
-		e.wasIdle = true
+	if e.ring.next == &e.ring && e.passed.has(WorkersCancelled) && !Closed(e.Idle) {
 		e.passed |= BudgetSpent // or a message could start after the stage has ended
 		close(e.Idle)
-	}
-}
-
-func (e *Engine) all() iter.Seq[*Run] {
-	return func(yield func(*Run) bool) {
-		for r := e.ring.next; r != &e.ring && yield(r); {
-			r = r.next
-		}
 	}
 }

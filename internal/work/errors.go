@@ -14,7 +14,7 @@ import (
 
 const (
 	longestLogged = 16 << 10 // bytes of an error's text in a line of the log
-	deepest       = 1000     // errors wrapped in one another
+	deepest       = 100_000  // errors wrapped in one another; errors.Join in a loop adds one for each
 )
 
 var errExited = errors.New("its goroutine exited without returning")
@@ -111,7 +111,7 @@ func ErrorFields(err error) []zap.Field {
 		return nil
 	}
 	fields := []zap.Field{zap.Error(err)}
-	if text := fmt.Sprint(err); len(text) > longestLogged {
+	if text := err.Error(); max(len(text), len(fmt.Sprintf("%+v", err))) > longestLogged { // zap logs both
 		fields[0] = zap.String("error", valid.Shorten(text, longestLogged))
 	}
 	if p, ok := errors.AsType[*Panic](err); ok {

@@ -18,9 +18,8 @@ type Plan struct {
 	Details ctx.Run       // if zero and needed, Execute sets new ones, with the admission as the slot
 	Log     *zap.Logger   // if set, the function's context has it and the details
 	Timeout time.Duration // of each attempt
-	// Retry is called after an attempt that failed or timed out, unless its error
-	// is permanent. It waits out the backoff, and says whether another follows or,
-	// if not, whether one was due and the wait was cut short.
+	// Retry waits out the backoff after a failure that is not permanent. again
+	// starts another attempt, and cut says that the wait was interrupted.
 	Retry func(failed Result) (again, cut bool)
 }
 
@@ -83,7 +82,7 @@ func (r *Run) Await(p Plan, fn func(context.Context) error) Result {
 // prepare returns the context of an attempt, and sets its result should fn never return.
 func (r *Run) prepare(c context.Context, p *Plan, observed bool, result *Result) context.Context {
 	if p.Details.Attempt == 0 && (observed || p.Log != nil) {
-		p.Details = r.Details(r.engine.born.Add(r.since))
+		p.Details = r.Details(r.engine.created.Add(r.since))
 	}
 	if *result = (Result{Outcome: ctx.Failed, Err: errExited, Attempt: p.Details.Attempt}); p.Log == nil {
 		return c

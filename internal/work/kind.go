@@ -4,7 +4,8 @@
 //
 // A new kind of work is a Kind with a row in the table of rules, and a package
 // that decides when it runs and what its Result leads to. That package calls
-// Admit, Execute and Done. The shutdown then awaits and names the work, and
+// Admit, Execute and Done. runtime/worker/consumer.go is a short example. The
+// shutdown then awaits and names the work and, if the row says observed,
 // telemetry has its metrics and spans.
 package work
 
@@ -72,6 +73,7 @@ var rules = [...]struct {
 	serving            bool // the listeners stage waits for it
 	observed           bool // observers are told of it
 }{
+	// kind: noun, refused from, cancelled at, counted as, serving, observed
 	Request:  {"request", listenersDone | BudgetSpent, BudgetSpent, requests, true, false},
 	Stream:   {"stream", listenersDone | BudgetSpent, ListenersClosed, requests, true, false},
 	Task:     {"task", Noticed, WorkersCancelled, runs, false, true},

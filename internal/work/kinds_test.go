@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"net/http"
@@ -159,6 +160,24 @@ type panickyIsError struct{}
 func (panickyIsError) Error() string { return "odd" }
 func (panickyIsError) Is(error) bool { panic("no") }
 
+// verboseError prints 8 MB for %+v, which zap also logs.
+type verboseError struct{}
+
+func (verboseError) Error() string { return "short" }
+
+func (verboseError) Format(to fmt.State, _ rune) {
+	if _, _ = io.WriteString(to, "short"); to.Flag('+') {
+		_, _ = to.Write(make([]byte, 8<<20))
+	}
+}
+
+func joinedInALoop() (err error) {
+	for row := range 1500 {
+		err = errors.Join(err, fmt.Errorf("row %d", row))
+	}
+	return err
+}
+
 func TestEveryKindOfWorkSurvivesEveryMisbehaviour(t *testing.T) {
 	var nilError *fs.PathError
 	for name, tc := range map[string]struct {
@@ -173,6 +192,8 @@ func TestEveryKindOfWorkSurvivesEveryMisbehaviour(t *testing.T) {
 		"an Is that panics":      {func() error { return panickyIsError{} }, "odd"},
 		"an error in itself":     {func() error { return loopError{} }, "wraps itself"},
 		"8 MB, with a cause":     {func() error { return errors.New(strings.Repeat("é\x00\xff", 2<<20) + ": disk full") }, ": disk full"},
+		"8 MB of detail":         {func() error { return verboseError{} }, "short"},
+		"1,500 joined":           {joinedInALoop, "row 1499"},
 		"a panic":                {func() error { panic("plain") }, "panic: plain"},
 		"a panic with nil":       {func() error { panic(nil) }, "panic called with nil"},
 		"a panic with a pointer": {func() error { panic(nilError) }, "*fs.PathError that panics"},

@@ -18,7 +18,7 @@ import (
 //	dropped   stays so, and Execute does nothing
 type Run struct {
 	engine *Engine
-	name   string // with kind, its Work: apart, they make a Run a size class smaller
+	name   string // apart from kind, since a Work would make a Run larger
 	c      context.Context
 	cancel context.CancelCauseFunc
 	since  time.Duration
@@ -48,15 +48,15 @@ func (r *Run) Details(slot time.Time) ctx.Run {
 // Context returns the run's context, which the shutdown cancels as its Kind says.
 func (r *Run) Context() context.Context { return r.c }
 
-// Cancel cancels the run's context. It is safe at any time, even after Done.
+// Cancel cancels the context of any run but a Request. It is safe until Recycle.
 func (r *Run) Cancel(cause error) {
 	if r.cancel != nil {
 		r.cancel(cause)
 	}
 }
 
-// Report marks the run as one that the report has, and is true the first time.
-func (r *Run) Report() (first bool) {
+// MarkReported notes that the report has the run, and is true the first time.
+func (r *Run) MarkReported() (first bool) {
 	r.engine.mu.Lock()
 	defer r.engine.mu.Unlock()
 	first, r.reported = !r.reported, true
@@ -73,15 +73,15 @@ func (r *Run) Done() {
 	}
 }
 
-// Release is Done for a caller that will not touch r again, and lets its memory
+// Recycle is Done for a caller that will not touch r again, and lets its memory
 // serve another run. The context stays valid.
-func (r *Run) Release() {
+func (r *Run) Recycle() {
 	r.Done()
 	r.engine, r.c, r.cancel = nil, nil, nil
-	released.Put(r)
+	recycled.Put(r)
 }
 
-var released = sync.Pool{New: func() any { return new(Run) }}
+var recycled = sync.Pool{New: func() any { return new(Run) }}
 
 func (r *Run) interrupt() {
 	r.interrupted = true

@@ -29,7 +29,7 @@ func (e *Engine) Running(keep func(kind Kind, reported bool) bool) []Activity {
 			if !known {
 				i, places[r.Work], list = len(list), len(list), append(list, Activity{Component: r.String()})
 			}
-			list[i].Count, list[i].Since = list[i].Count+1, e.born.Add(r.since)
+			list[i].Count, list[i].Since = list[i].Count+1, e.created.Add(r.since)
 		}
 	}
 	slices.SortFunc(list, func(a, b Activity) int {

@@ -41,14 +41,14 @@ func TakeStacks(limit time.Duration) Stacks {
 
 var (
 	frame    = regexp.MustCompile(`(?m)^(\S+)\(.*\n\t(.*:\d+)`)
-	plumbing = regexp.MustCompile(`^(reflect\.|go\.uber\.org/(fx|dig)\b|net/http\.HandlerFunc|.*/lastcall/(ctx|shutdown|periodic|runtime|runtime/worker|release/action|internal/(respond|work))\.)`)
+	ownFrame = regexp.MustCompile(`^(reflect\.|go\.uber\.org/(fx|dig)\b|net/http\.HandlerFunc|.*/lastcall/(ctx|shutdown|periodic|runtime|runtime/worker|release/action|internal/(respond|work))\.)`)
 )
 
 // Where returns the calls that r is in, innermost first and without lastcall's own, or "".
 func (s Stacks) Where(r *Run) string {
 	var calls []string
 	for _, f := range frame.FindAllStringSubmatch(s[fmt.Sprintf("%p", r)], -1) {
-		if !plumbing.MatchString(f[1]) {
+		if !ownFrame.MatchString(f[1]) {
 			calls = append(calls, fmt.Sprintf("%s (%s)", path.Base(f[1]), path.Base(f[2])))
 		}
 	}

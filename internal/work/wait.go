@@ -36,3 +36,13 @@ func Signal(wake chan<- struct{}) {
 	default:
 	}
 }
+
+// Closed reports whether done has been closed.
+func Closed(done <-chan struct{}) bool {
+	select {
+	case <-done:
+		return true
+	default:
+		return false
+	}
+}

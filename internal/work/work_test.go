@@ -72,7 +72,7 @@ func TestListingALongQueueLeavesTheGateOpen(t *testing.T) {
 		listed <- e.Running(func(work.Kind, bool) bool {
 			admit(work.Request, "new")
 			for _, run := range leaving { // among them, the one where the listing goes on
-				run.Release()
+				run.Recycle()
 			}
 			leaving = nil
 			return true

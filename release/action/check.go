@@ -29,8 +29,8 @@ func (r *Runner) planCheck(rd *round) {
 	rd.Verify = len(rd.running) > 0 || r.unanswered == rd.lease
 }
 
-// settleCheck cancels a run that has no claim. A claim that has no run, since its
-// answer was lost, is handed back: one can land at any time while the lease lasts.
+// settleCheck cancels runs that have no claim, and hands back claims that have no
+// run. A round whose answer was lost can leave one at any time while the lease lasts.
 func (r *Runner) settleCheck(rd *round, a store.ActionAnswer) {
 	for _, k := range r.kinds {
 		k.suspects = a.Suspects[k.name]

@@ -60,7 +60,7 @@ func (r *Runner) settleClaims(rd *round, a store.ActionAnswer, launched *sync.Wa
 		slices.SortStableFunc(grant.Claimed, func(a, b store.Claimed) int { return cmp.Compare(a.Due, b.Due) })
 		for _, claimed := range grant.Claimed {
 			k.claimed = rd.now
-			r.begin(r.hold(k, rd.lease, claimed), launched)
+			r.begin(r.takePlace(k, rd.lease, claimed), launched)
 		}
 		if rd.Asks[i].Suspect {
 			continue
@@ -76,8 +76,8 @@ func (r *Runner) settleClaims(rd *round, a store.ActionAnswer, launched *sync.Wa
 	}
 }
 
-// hold gives a claim one of its kind's places.
-func (r *Runner) hold(k *kind, lease *store.Lease, claimed store.Claimed) *claim {
+// takePlace gives a claim one of its kind's places.
+func (r *Runner) takePlace(k *kind, lease *store.Lease, claimed store.Claimed) *claim {
 	cl := &claim{Claimed: claimed, kind: k, lease: lease, end: handBack}
 	k.busy++
 	r.held[cl.ActionClaim] = cl

@@ -9,7 +9,7 @@ import (
 // handBack ends a claim without using up an attempt.
 var handBack = store.ActionEnd{State: string(Pending)}
 
-// bytesPerEnd times the size of a batch bounds its results.
+// A batch's results are limited to this times its size.
 const bytesPerEnd = 64 << 10
 
 // planEnds has the round record the ends of runs.
@@ -42,7 +42,7 @@ func (r *Runner) settleEnds(rd *round, a store.ActionAnswer) {
 			continue
 		}
 		if unrecorded && State(end.State) == Succeeded && r.engine.Stopping() {
-			r.refused++
+			r.tooLate++
 		}
 		r.forget(cl)
 		settled[cl] = true

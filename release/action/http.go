@@ -68,7 +68,7 @@ func (k *Kind[In, Out]) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case http.MethodGet, http.MethodHead:
 		op, result, err = k.kind.get(r.Context(), id)
 	case http.MethodDelete:
-		op, err = k.kind.cancel(r.Context(), id)
+		op, err = k.Cancel(r.Context(), id)
 	default:
 		w.Header().Set("Allow", "GET, HEAD, DELETE")
 		answer(w, http.StatusMethodNotAllowed, status{Error: "want GET for the status, or DELETE to cancel"})

@@ -39,11 +39,11 @@ func marshal[T any](v T) ([]byte, error) {
 // It writes the real character as it is, so only such escapes vanish in a round trip.
 func replaced[T any](b []byte) bool {
 	escape := []byte(`\ufffd`)
-	return bytes.Contains(b, escape) && bytes.Count(again[T](b), escape) < bytes.Count(b, escape)
+	return bytes.Contains(b, escape) && bytes.Count(roundTrip[T](b), escape) < bytes.Count(b, escape)
 }
 
-// again returns b as it is after a round trip through a T, or else b.
-func again[T any](b []byte) []byte {
+// roundTrip returns b as it is after a round trip through a T, or else b.
+func roundTrip[T any](b []byte) []byte {
 	if v, err := decode[T]("", string(b)); err == nil {
 		if out, err := marshal(v); err == nil {
 			return out
@@ -66,7 +66,7 @@ func decode[T any](what, text string) (v T, err error) {
 // the order of keys or the spelling of strings and numbers.
 func sameInput[In any](a, b string) bool {
 	meaning := func(text string) any {
-		v, _ := decode[any]("", string(again[In]([]byte(text))))
+		v, _ := decode[any]("", string(roundTrip[In]([]byte(text))))
 		return normal(v)
 	}
 	return a == b || reflect.DeepEqual(meaning(a), meaning(b))

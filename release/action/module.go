@@ -46,17 +46,13 @@ func Func[In, Out any](name string, run func(context.Context, In) (Out, error), 
 
 // provide does not depend on the receiver, so the receiver can depend on its Kind.
 func provide[In, Out any](name string, opts []Option) fx.Option {
-	type params struct {
-		fx.In
-		Runner *Runner `optional:"true"` // so that the lack of a store has a plain error
-	}
-	return fx.Provide(func(p params) (*Kind[In, Out], error) {
-		k, err := newKind(p.Runner, name, opts)
+	return fx.Provide(fx.Annotate(func(r *Runner) (*Kind[In, Out], error) {
+		k, err := newKind(r, name, opts)
 		if err != nil {
 			return nil, fmt.Errorf("action %q: %w", name, err)
 		}
 		return &Kind[In, Out]{k}, nil
-	})
+	}, fx.ParamTags(`optional:"true"`))) // so that the lack of a store has a plain error
 }
 
 func (k *Kind[In, Out]) bind(run func(context.Context, In) (Out, error)) {
@@ -86,5 +82,8 @@ func (k *Kind[In, Out]) Get(c context.Context, id string) (Operation, Out, error
 
 // Cancel is [Runner.Cancel] for an operation of this kind.
 func (k *Kind[In, Out]) Cancel(c context.Context, id string) (Operation, error) {
-	return k.kind.cancel(c, id)
+	if op, _, err := k.kind.get(c, id); err != nil {
+		return op, err
+	}
+	return k.kind.runner.Cancel(c, id)
 }

@@ -29,7 +29,15 @@ var ErrCancelled = fmt.Errorf("the operation was cancelled%.0w", context.Cancele
 // State is how far an operation has come.
 type State string
 
-// The states. The last three are final.
+// The states. The last three are final, though an operator can retry a failure.
+//
+//	from               to          when
+//	Pending            Running     a replica claims it
+//	Running            Succeeded   its function returns nil
+//	Running            Pending     it is to be retried, is handed back, or its holder dies
+//	Running            Failed      its error is permanent, or it has no attempt or crash left
+//	Pending, Running   Cancelled   Cancel
+//	Failed             Pending     Runner.Retry
 const (
 	Pending   State = "pending"
 	Running   State = "running"

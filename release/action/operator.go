@@ -96,7 +96,7 @@ func (r *Runner) Inspect(c context.Context, id string) (Detail, error) {
 // succeeded or failed, it returns that and ErrState.
 func (r *Runner) Cancel(c context.Context, id string) (Operation, error) {
 	row, err := wiring.Of(r).Cancel(c, cleanID(id))
-	return found("cancel", id, row, r.changed(row, err, Cancelled, &r.heardCancelled))
+	return found("cancel", id, row, r.changed(row, err, Cancelled, &r.checkWanted))
 }
 
 // Retry makes a failed operation pending, with its checkpoint and all its
@@ -104,13 +104,13 @@ func (r *Runner) Cancel(c context.Context, id string) (Operation, error) {
 // and ErrState.
 func (r *Runner) Retry(c context.Context, id string) (Operation, error) {
 	row, err := wiring.Of(r).Retry(c, cleanID(id))
-	return found("retry", id, row, r.changed(row, err, Pending, &r.heardPending))
+	return found("retry", id, row, r.changed(row, err, Pending, &r.lookWanted))
 }
 
 // changed returns the error of a change that was to leave a row in a state. It
 // also tells this process, which behind a pooler does not hear the store's notice.
-func (r *Runner) changed(row store.Operation, err error, want State, heard *atomic.Bool) error {
-	heard.Store(true)
+func (r *Runner) changed(row store.Operation, err error, want State, wanted *atomic.Bool) error {
+	wanted.Store(true)
 	work.Signal(r.wake)
 	if err == nil && row.ID != "" && State(row.State) != want {
 		return fmt.Errorf("%w: %s", ErrState, row.State)
@@ -136,11 +136,4 @@ func (k *kind) get(c context.Context, id string) (op Operation, result string, e
 	}
 	op, err = found("read", id, row, err)
 	return op, row.Result, err
-}
-
-func (k *kind) cancel(c context.Context, id string) (Operation, error) {
-	if op, _, err := k.get(c, id); err != nil {
-		return op, err
-	}
-	return k.runner.Cancel(c, id)
 }

@@ -70,11 +70,11 @@ func (r *Runner) round(c context.Context, last bool) (store.Next, error) {
 func (r *Runner) plan(last bool) *round {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.look, r.check = r.heardPending.Swap(false) || r.look, r.heardCancelled.Swap(false) || r.check
+	r.look, r.check = r.lookWanted.Swap(false) || r.look, r.checkWanted.Swap(false) || r.check
 	rd := &round{lease: r.replica.Lease(), now: r.replica.Now()}
 	switch {
 	case last:
-		if len(r.held) > len(r.ended) || r.unanswered == r.joined { // what is left behind did not crash this process
+		if len(r.held) > len(r.ended) || r.unanswered == r.joined { // so that the store counts no crash for what is still held
 			r.leave()
 		}
 	case rd.lease == nil:
@@ -110,8 +110,8 @@ func (r *Runner) leave() {
 	}
 }
 
-// mayScan reports whether the time has come for what reads an index from its
-// start. If so, it has the queues read from there, should something have been added.
+// mayScan reports whether a scan, which reads an index from its start, is due. If
+// so, and work may have been added, it has the queues read from their start too.
 //
 // While any session holds an old snapshot, PostgreSQL keeps an entry for every
 // operation since, and such a scan passes them all. So scans get a fifth of the

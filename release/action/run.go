@@ -21,6 +21,7 @@ import (
 //	reserved   held                 running, if its submission is stored as claimed in time; else it is dropped
 //	granted    held                 running at begin, or ended if it may not start
 //	running    held, with running   ended, when its function returns
+//	unknown    the store alone      ended at once, when a check finds it; it has no kind
 //	ended      held and ended       forgotten, once the store has its end or never will
 type claim struct {
 	store.Claimed

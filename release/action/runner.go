@@ -39,7 +39,7 @@ type Runner struct {
 	wake       chan struct{}
 	submitting atomic.Int64
 
-	heardPending, heardCancelled atomic.Bool // of those topics, since the last round
+	lookWanted, checkWanted atomic.Bool // set by a notification, and after each renewal of the lease
 
 	mu         sync.Mutex
 	active     bool
@@ -48,7 +48,7 @@ type Runner struct {
 	joined     *store.Lease                 // the last under which the kinds were published
 	unanswered *store.Lease                 // the last under which a claim went unanswered
 	survived   []string                     // earlier leases, whose ends the store may count as crashes
-	refused    int                          // results that came too late for the store, during the shutdown
+	tooLate    int                          // results that came too late for the store, during the shutdown
 	batch      int                          // the most claims or ends in one statement
 
 	// What the next round must do.
@@ -86,30 +86,29 @@ func newRunner(replica *store.Replica, state *release.State, sd *shutdown.Coordi
 	}
 	*wiring.Of(r) = store.Operations{DB: replica.DB, Service: replica.Service}
 	state.Follow(r.become)
-	wiring.Of(sd).AfterStart(r.start)
-	return r
-}
-
-func (r *Runner) start() {
-	if len(r.kinds) == 0 {
-		return
-	}
-	tidyEvery := 30 * time.Second
-	for _, k := range r.kinds {
-		tidyEvery = min(tidyEvery, max(k.retention, time.Second))
-	}
-	r.sd.CloseLast("actions", r.replica.RunLoop(store.Loop{
-		Doing: "claim and end operations",
-		Wake:  r.wake,
-		Flags: map[string]*atomic.Bool{store.PendingTopic: &r.heardPending, store.CancelledTopic: &r.heardCancelled},
-		Round: r.round,
-		Tidy:  func(c context.Context) { r.replica.TidyActions(c, tidyEvery) },
+	// This closer comes after the author's later ones, which may let a stuck run end.
+	sd.CloseLast("actions", replica.RunLoop(store.Loop{
+		Doing:      "claim and end operations",
+		Wake:       r.wake,
+		Flags:      map[string]*atomic.Bool{store.PendingTopic: &r.lookWanted, store.CancelledTopic: &r.checkWanted},
+		AwaitStart: func() bool { return r.engine.AwaitStart() && len(r.kinds) > 0 },
+		Round:      r.round,
+		Tidy:       r.tidy,
 		Unrecorded: func() int {
 			r.mu.Lock()
 			defer r.mu.Unlock()
-			return len(r.ended) + r.refused
+			return len(r.ended) + r.tooLate
 		},
 	}))
+	return r
+}
+
+func (r *Runner) tidy(c context.Context) {
+	every := 30 * time.Second
+	for _, k := range r.kinds {
+		every = min(every, max(k.retention, time.Second))
+	}
+	r.replica.TidyActions(c, every)
 }
 
 func newKind(r *Runner, name string, opts []Option) (*kind, error) {

@@ -142,7 +142,7 @@ func (r *Runner) reserve(k *kind, s store.Submission) *reservation {
 	if !r.mayRun(lease) || k.free() == 0 || k.waiting(r.replica.Now()) || k.suspects {
 		return nil
 	}
-	cl := r.hold(k, lease, store.Claimed{ActionClaim: store.ActionClaim{ID: s.ID, Token: 1}, Input: s.Input})
+	cl := r.takePlace(k, lease, store.Claimed{ActionClaim: store.ActionClaim{ID: s.ID, Token: 1}, Input: s.Input})
 	return &reservation{cl, k.from, time.AfterFunc(reserveFor, func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()

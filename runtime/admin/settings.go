@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"errors"
 	"net"
 	"strings"
@@ -35,8 +36,7 @@ func LoadSettings(getenv func(string) string, defaults func(*Settings)) (Setting
 	if service, _ := runtime.LoadSettings(getenv, nil); service.Development && strings.HasPrefix(s.Addr, ":") {
 		s.Addr = "127.0.0.1" + s.Addr
 	}
-	s.Token = strings.TrimSpace(s.Token)
-	_ = env.Read(getenv, "LASTCALL_ADMIN_TOKEN", &s.Token, env.Text) // refuses nothing
+	s.Token = cmp.Or(strings.TrimSpace(getenv("LASTCALL_ADMIN_TOKEN")), strings.TrimSpace(s.Token))
 	if err := env.Read(getenv, addrVariable, &s.Addr, env.Addr); err != nil {
 		return s, err
 	}

@@ -53,8 +53,7 @@ func newProvider(getenv env.Source, source overview.Source) (trace.TracerProvide
 func newExporter(getenv env.Source) (sdk.SpanExporter, error) {
 	var base, full *url.URL
 	var disabled, grpc bool
-	chosen, protocol := "otlp", env.Either("http/protobuf", "grpc")
-	_ = env.Read(getenv, "OTEL_TRACES_EXPORTER", &chosen, env.Text) // refuses nothing
+	chosen, protocol := strings.TrimSpace(getenv("OTEL_TRACES_EXPORTER")), env.Either("http/protobuf", "grpc")
 	if err := env.Read(getenv, "OTEL_SDK_DISABLED", &disabled, env.Either("false", "true")); err != nil || disabled || strings.EqualFold(chosen, "none") {
 		return nil, err
 	}

@@ -117,7 +117,7 @@ func (con *consumer[M]) dispatch(m M) {
 }
 
 func (con *consumer[M]) execute(run *work.Run, m M) {
-	defer func() { run.Release(); <-con.busy }()
+	defer func() { run.Recycle(); <-con.busy }()
 	var plan work.Plan
 	plan.Log = con.log
 	run.Execute(&plan, func(c context.Context) error { return con.handle(c, m) }, func(r work.Result) {

@@ -57,7 +57,7 @@ type Pool[J any] struct {
 }
 
 type job[J any] struct {
-	kept
+	values
 	value J
 	run   *work.Run
 	next  *job[J]
@@ -124,8 +124,8 @@ func (p *Pool[J]) SubmitWait(c context.Context, value J) error {
 }
 
 func (p *Pool[J]) admit(c context.Context, value J) (j *job[J], err error) {
-	j = &job[J]{kept: kept{p.logged, c}, value: value}
-	if j.run, err = p.engine.Admit(&j.kept, p.work); err != nil {
+	j = &job[J]{values: values{p.logged, c}, value: value}
+	if j.run, err = p.engine.Admit(&j.values, p.work); err != nil {
 		return nil, p.closed
 	}
 	return j, nil
@@ -145,9 +145,9 @@ func (p *Pool[J]) enqueue(j *job[J]) {
 	}
 }
 
-// after frees the room of a job that has ended, and returns the next one. If
+// next frees the room of a job that has ended, and returns the next one. If
 // there is none, the calling goroutine must end.
-func (p *Pool[J]) after() *job[J] {
+func (p *Pool[J]) next() *job[J] {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	<-p.room
@@ -166,16 +166,16 @@ func (p *Pool[J]) after() *job[J] {
 func (p *Pool[J]) serve(j *job[J]) {
 	defer func() {
 		if j != nil { // the job called runtime.Goexit
-			go func() { p.serve(p.after()) }()
+			go func() { p.serve(p.next()) }()
 		}
 	}()
-	for started := p.engine.AwaitStart(); j != nil; j = p.after() {
+	for started := p.engine.AwaitStart(); j != nil; j = p.next() {
 		p.execute(j, started)
 	}
 }
 
 func (p *Pool[J]) execute(j *job[J], started bool) {
-	defer j.run.Release()
+	defer j.run.Recycle()
 	if !started {
 		p.sd.Incomplete(p.work.String() + " did not run: the service did not start")
 		return
@@ -198,14 +198,14 @@ func (p *Pool[J]) failed(c context.Context, err error) {
 	p.sd.Log().Error("job failed", append(fields, work.ErrorFields(err)...)...)
 }
 
-// kept is a parent context that never ends. Its values are the submitter's, and failing
+// values is a parent context that never ends. Its values are the submitter's, and failing
 // that the pool's, so a request's logger is built only if the job uses it.
-type kept struct {
+type values struct {
 	context.Context
 	submitter context.Context
 }
 
-func (k *kept) Value(key any) any {
+func (k *values) Value(key any) any {
 	if v := k.submitter.Value(key); v != nil {
 		return v
 	}

@@ -35,8 +35,7 @@ type Option func(*worker) error
 
 // Restart runs a worker again when it fails, in place of shutting down: after
 // first, then twice as long each time, up to longest. A run that has lasted
-// longest starts the waits over. None restarts once a shutdown has begun, or
-// after an error that is periodic.Permanent.
+// longest starts the waits over. None restarts once a shutdown has begun.
 func Restart(first, longest time.Duration) Option {
 	return func(w *worker) error {
 		if first <= 0 || longest < first {
@@ -69,8 +68,8 @@ type worker struct {
 	restart *work.Backoff // nil if a failure is the service's
 }
 
-// attempt makes it an error to return before the shutdown, and none to return for
-// it: a worker can learn of it before it is cancelled, from a closed pool.
+// attempt fails a worker that returns before the shutdown. During it, ErrShutdown
+// is no failure, since a closed pool can return that before the worker is cancelled.
 func (w *worker) attempt(c context.Context) error {
 	switch err := work.Readable(w.fn(c)); {
 	case w.engine.Stopping() && errors.Is(err, ctx.ErrShutdown):
@@ -93,7 +92,7 @@ func (w *worker) supervise(run *work.Run) {
 				log.Warn("worker stopped with an error", work.ErrorFields(r.Err)...)
 			}
 			return
-		case w.restart == nil || run.Context().Err() != nil || work.IsPermanent(r.Err):
+		case w.restart == nil || run.Context().Err() != nil:
 			w.sd.Fail(run.Work().String(), r.Err)
 			return
 		case w.engine.Stopping():

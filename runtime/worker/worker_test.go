@@ -15,7 +15,6 @@ import (
 	"go.uber.org/fx"
 
 	"github.com/lastcall/lastcall/ctx"
-	"github.com/lastcall/lastcall/periodic"
 	"github.com/lastcall/lastcall/runtime/runtimetest"
 	"github.com/lastcall/lastcall/runtime/worker"
 	"github.com/lastcall/lastcall/shutdown"
@@ -248,11 +247,4 @@ func TestBadRegistrationFailsTheStart(t *testing.T) {
 			wantExit(t, runtimetest.Env{}.Launch(t, fx.Supply(new(watcher)), option).Wait(), 3, want)
 		})
 	}
-}
-
-func TestAPermanentErrorIsNotRestarted(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		svc := runtimetest.Env{}.Launch(t, worker.Func("w", func(context.Context) error { return periodic.Permanent(errBroken) }, worker.Restart(time.Second, time.Minute)))
-		wantExit(t, svc.Wait(), 3, "worker w failed: broken")
-	})
 }

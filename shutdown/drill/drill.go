@@ -233,23 +233,10 @@ func (d *drill) awaitAddress(c context.Context, base *url.URL) (*url.URL, error)
 
 // sleep reports whether the time passed with the process running and c live.
 func (d *drill) sleep(c context.Context, t time.Duration) bool {
-	select {
-	case <-time.After(t):
-		return true
-	case <-c.Done():
-	case <-d.process.Done():
-	}
-	return false
+	return work.Sleep(c, t, d.process.Done()) && !d.ended()
 }
 
-func (d *drill) ended() bool {
-	select {
-	case <-d.process.Done():
-		return true
-	default:
-		return false
-	}
-}
+func (d *drill) ended() bool { return work.Closed(d.process.Done()) }
 
 func (d *drill) endedEarly(when string) error {
 	return fmt.Errorf("the command ended with code %d %s", d.process.Wait().Code, when)

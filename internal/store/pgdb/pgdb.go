@@ -12,7 +12,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/lastcall/lastcall/internal/store"
@@ -102,8 +101,6 @@ type coded interface {
 	error
 	SQLState() string
 }
-
-var _ coded = (*pgconn.PgError)(nil)
 
 func hasCode(err error, codes ...string) bool {
 	pg, ok := errors.AsType[coded](err)

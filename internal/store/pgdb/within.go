@@ -31,11 +31,11 @@ const (
 
 // Within checks the database in the statement itself, so that the author's
 // transaction is longer by one round trip only.
-func (d *db) Within(c context.Context, tx store.Tx, s store.Stmt, ended func()) error {
+func (d *db) Within(c context.Context, tx store.Tx, s store.Stmt, into []any, ended func()) error {
 	h := d.home.Load()
 	var err error
 	if h != nil {
-		if err = d.within(c, tx, *h, s, ended); !errors.Is(err, errNotHome) {
+		if err = d.within(c, tx, *h, s, into, ended); !errors.Is(err, errNotHome) {
 			return err
 		}
 	}
@@ -49,7 +49,7 @@ func (d *db) Within(c context.Context, tx store.Tx, s store.Stmt, ended func()) 
 		return fmt.Errorf("find the store's tables: %w", err)
 	}
 	d.home.Store(now)
-	if err = d.within(c, tx, *now, s, ended); errors.Is(err, errNotHome) {
+	if err = d.within(c, tx, *now, s, into, ended); errors.Is(err, errNotHome) {
 		return store.ErrElsewhere
 	}
 	return err
@@ -57,13 +57,13 @@ func (d *db) Within(c context.Context, tx store.Tx, s store.Stmt, ended func()) 
 
 var errNotHome = errors.New("the transaction is on another server or database")
 
-func (d *db) within(c context.Context, tx store.Tx, h home, s store.Stmt, ended func()) error {
+func (d *db) within(c context.Context, tx store.Tx, h home, s store.Stmt, into []any, ended func()) error {
 	query, args := Dialect.Bind(s)
 	query = strings.Replace(query, "{transaction}", `CAST(pg_current_xact_id() AS TEXT)`, 1)
 	query = strings.Replace(query, "{same database}", h.sameDatabase, 1)
 	query = strings.Replace(query, "{schema}", h.schema, 1)
 	var id string
-	err := s.Row(store.WithColumn(tx(c, query, args...), &id))
+	err := tx(c, query, args...).Scan(append(into, &id)...)
 	switch {
 	case err == nil && ended != nil:
 		d.await(id, ended)

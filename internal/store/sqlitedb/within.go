@@ -12,7 +12,7 @@ import (
 
 // Within calls ended at once: the transaction holds the file's one lock for
 // writing, so the store's next write waits for its end.
-func (d *db) Within(c context.Context, tx store.Tx, s store.Stmt, ended func()) error {
+func (d *db) Within(c context.Context, tx store.Tx, s store.Stmt, into []any, ended func()) error {
 	var schema string
 	err := d.try(c, func(p *pools) (err error) {
 		schema, err = d.findIn(c, tx, p.library)
@@ -23,7 +23,7 @@ func (d *db) Within(c context.Context, tx store.Tx, s store.Stmt, ended func()) 
 	}
 	query, args := Dialect.Bind(s)
 	query = strings.NewReplacer("{schema}", schema, "{same database}", "TRUE", "{transaction}", "0").Replace(query)
-	switch err = s.Row(store.WithColumn(tx(c, query, args...), new(int))); {
+	switch err = tx(c, query, args...).Scan(append(into, new(int))...); {
 	case err == nil && ended != nil:
 		ended()
 	case errors.Is(err, sql.ErrNoRows):
