@@ -102,10 +102,10 @@ func (a *alone) trigger(_ context.Context, t *task) error {
 	case !a.s.mayRun(t):
 		return ErrInactive
 	}
-	now := a.s.now()
-	e, err := a.s.begin(context.Background(), t, now.time(), rarely, a.queue.due(t), now)
+	e, now := new(execution), a.s.now()
+	err := a.s.begin(context.Background(), e, t, now.time(), rarely, a.queue.due(t), now)
 	if err == nil {
-		go a.s.execute(&e)
+		go a.s.execute(e)
 	}
 	return err
 }

@@ -59,7 +59,7 @@ func (a *alone) dispatch(arrived func(now instant)) {
 }
 
 // beginNext replaces e, this goroutine's last run, with its next, if it has one.
-func (a *alone) beginNext(e *execution, now instant) (ok bool) {
+func (a *alone) beginNext(e *execution, now instant) bool {
 	a.s.mu.Lock()
 	defer a.s.mu.Unlock()
 	if a.s.engine.Stopping() {
@@ -72,7 +72,7 @@ func (a *alone) beginNext(e *execution, now instant) (ok bool) {
 		}
 		a.quickBlocked = true
 	}
-	if *e, ok = a.take(now); !ok {
+	if !a.take(e, now) {
 		a.ensureWakeUp(now) // first, which keeps wake-ups for quick runs quickLimit apart
 		a.quickSince, a.quickBlocked = 0, false
 		return false
@@ -85,7 +85,7 @@ func (a *alone) beginNext(e *execution, now instant) (ok bool) {
 }
 
 // take begins the first due run, skipping the slots of tasks that are running.
-func (a *alone) take(now instant) (execution, bool) {
+func (a *alone) take(e *execution, now instant) bool {
 	for a.queue.first() <= now {
 		t := a.queue.head()
 		slot := a.queue.first().add(-t.jitter)
@@ -98,12 +98,11 @@ func (a *alone) take(now instant) (execution, bool) {
 			period = a.queue.due(t).sub(slot) - t.jitter
 		}
 		if t.run == nil {
-			e, err := a.s.begin(context.Background(), t, slot.time(), period, a.queue.due(t), now)
-			return e, err == nil
+			return a.s.begin(context.Background(), e, t, slot.time(), period, a.queue.due(t), now) == nil
 		}
 		a.s.overrun(t, now)
 	}
-	return execution{}, false
+	return false
 }
 
 // timerFired moves Delay tasks with a wall clock that was set back, since their

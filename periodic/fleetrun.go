@@ -22,14 +22,14 @@ func (f *fleet) launch(t *task, lease *store.Lease, now store.Time) bool {
 		return false
 	}
 	slot, next := f.following(t, now, 0)
-	e, err := f.s.begin(hold.Context(), t, v.Slot.Time(), slot.Sub(v.Slot), here.add(next.Sub(now)), here)
-	if err != nil {
+	e := new(execution)
+	if f.s.begin(hold.Context(), e, t, v.Slot.Time(), slot.Sub(v.Slot), here.add(next.Sub(now)), here) != nil {
 		hold.Done()
 		return false
 	}
 	e.plan.Details.Token, v.atStart, v.takenElsewhere = v.Token, false, false
 	f.running[v.Name] = v.Token
-	go f.execute(&e, hold, lease)
+	go f.execute(e, hold, lease)
 	return true
 }
 

@@ -23,25 +23,24 @@ type execution struct {
 	rare    bool    // its success is worth a line in the log
 }
 
-// begin takes a run of t through the gate. The slot after it is a period later, and
-// starts at next. s.mu is held.
-func (s *Scheduler) begin(parent context.Context, t *task, slot time.Time, period time.Duration, next, now instant) (execution, error) {
-	run, err := s.engine.Admit(parent, t.work)
-	if err != nil {
-		return execution{}, err
+// begin takes a run of t through the gate, and sets e to it. The slot after it is
+// a period later, and starts at next. s.mu is held.
+func (s *Scheduler) begin(parent context.Context, e *execution, t *task, slot time.Time, period time.Duration, next, now instant) (err error) {
+	if e.run, err = s.engine.Admit(parent, t.work); err != nil {
+		return err
 	}
-	t.run, t.started, t.runIsLocal = run, now, t.everyReplica
-	e := execution{spec: t.spec, task: t, run: run, allowed: s.whileActive, began: now, next: next, rare: period >= rarely}
+	t.run, t.started, t.runIsLocal = e.run, now, t.everyReplica
+	e.spec, e.task, e.allowed, e.began, e.next, e.rare = t.spec, t, s.whileActive, now, next, period >= rarely
 	if _, delayed := t.delay(); delayed {
 		e.next = never
 	}
 	if t.everyReplica {
 		e.allowed = s.engine.Notice
 	}
-	if e.plan = (work.Plan{Details: run.Details(slot), Log: s.log, Timeout: t.timeout}); t.retries > 0 {
-		e.plan.Retry = s.retrier(e) // a copy, so that only such a run is on the heap
+	if e.plan = (work.Plan{Details: e.run.Details(slot), Log: s.log, Timeout: t.timeout}); t.retries > 0 {
+		e.plan.Retry = s.retrier(e)
 	}
-	return e, nil
+	return nil
 }
 
 // execute carries out a run that needs no claim, and returns the time at its end.
@@ -51,7 +50,8 @@ func (s *Scheduler) execute(e *execution) (ended instant) {
 	return ended
 }
 
-func (s *Scheduler) retrier(e execution) func(work.Result) (again, cut bool) {
+func (s *Scheduler) retrier(run *execution) func(work.Result) (again, cut bool) {
+	e := *run // a copy, so that only a run with retries is on the heap
 	return func(failed work.Result) (again, cut bool) {
 		wait := work.Backoff{First: e.backoff, Longest: valid.Longest}.After(failed.Attempt)
 		if failed.Attempt > e.retries || s.now().add(wait) >= e.next {

@@ -60,7 +60,7 @@ func (a *app) start(c context.Context, opts []fx.Option) error {
 			func() fx.Shutdowner { return shutdowner{a.sd} },
 		),
 		// Modules are invoked before the root, and this one before the author's.
-		fx.Module("lastcall", fx.Invoke(a.configure, debug.flush, optional(openAdmin), a.assemble)),
+		fx.Module("lastcall", fx.Invoke(optional(a.endFatal), a.configure, debug.flush, optional(openAdmin), a.assemble)),
 		fx.Options(opts...),
 	}
 	var built *fx.App
@@ -79,6 +79,9 @@ func (a *app) start(c context.Context, opts []fx.Option) error {
 func (a *app) configure(s Settings, log *zap.Logger) {
 	wiring.Of(a.sd).Configure(s.Shutdown, log)
 }
+
+// endFatal keeps a goroutine that has called Fatal from outlasting a test.
+func (a *app) endFatal(over wiring.TestOver) { wiring.Of(a.sd).AfterFatal = over }
 
 // optional lets fx call a function of one parameter with its zero value, if nothing provides it.
 func optional[F any](f F) any { return fx.Annotate(f, fx.ParamTags(`optional:"true"`)) }

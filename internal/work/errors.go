@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"runtime/debug"
 	"slices"
+	"strings"
 
 	"go.uber.org/zap"
 
@@ -62,8 +63,8 @@ func Protect(fn func() error, ended func(error)) {
 // Readable returns an author's error if it is safe to print and to unwrap. For one
 // whose methods panic, as those of a nil pointer do, it returns one that says so.
 func Readable(err error) error {
-	if err == nil {
-		return nil
+	if err == nil || err == context.Canceled { //nolint:errorlint // every run returns it at a shutdown
+		return err
 	}
 	text, ends := "", true
 	unwraps := returns(func() {
@@ -74,8 +75,8 @@ func Readable(err error) error {
 	switch {
 	case !ends:
 		return fmt.Errorf("an error of type %T that wraps itself, or more than %d others", err, deepest)
-	case !returns(func() { text = err.Error() + ": " }) || !unwraps:
-		return fmt.Errorf("%san error of type %T that panics when it is read, as a nil pointer does", text, err)
+	case !returns(func() { text = err.Error() }) || !unwraps:
+		return errors.New(strings.TrimSpace(fmt.Sprintf("%s (an error of type %T that panics when it is read, as a nil pointer does)", text, err)))
 	}
 	return err
 }

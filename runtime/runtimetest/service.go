@@ -89,14 +89,11 @@ func (e Env) Launch(t testing.TB, opts ...fx.Option) *Service {
 	if e["LASTCALL_ADMIN_ADDR"] == "" {
 		opts = append([]fx.Option{fx.Supply(wiring.AdminSocket(func() net.Listener { return admin }))}, opts...)
 	}
-	testOver := make(chan struct{}) // a goroutine that called Fatal would otherwise outlast the test
+	testOver := make(chan struct{})
 	go func() {
 		defer close(s.done)
 		defer admin.Close()
-		s.report = runtime.Run(host, fx.Module("runtimetest", fx.Invoke(func(sd *shutdown.Coordinator) {
-			wiring.Of(sd).AfterFatal = testOver
-			s.sd <- sd
-		})), fx.Options(opts...))
+		s.report = runtime.Run(host, fx.Supply(wiring.TestOver(testOver)), fx.Options(opts...), fx.Invoke(func(sd *shutdown.Coordinator) { s.sd <- sd }))
 	}()
 	t.Cleanup(func() {
 		defer close(testOver)
