@@ -59,7 +59,7 @@ func (f *fleet) registration(t *task, now store.Time) store.Registration {
 // following returns t's first slot that starts after mark and is later than
 // last, and when it starts.
 func (f *fleet) following(t *task, mark, last store.Time) (slot, at store.Time) {
-	var next instant // a Schedule knows no clock, so this is the one place where times change type
+	var next instant // a Schedule works on either clock
 	if d, delayed := t.delay(); delayed {
 		next = instantOfStore(mark).add(min(d, endOfTime.Sub(mark.Time())))
 	} else if next = f.s.slotAfter(t, max(instantOfStore(last), instantOfStore(mark).add(-t.jitter))); next == never {

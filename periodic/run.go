@@ -65,9 +65,9 @@ func (s *Scheduler) retrier(run *execution) func(work.Result) (again, cut bool) 
 	}
 }
 
-// end records a run's result, frees its task, and returns the time. It calls also
-// under the lock, before the task can run again.
-func (s *Scheduler) end(e *execution, r work.Result, also func()) instant {
+// end records a run's result, frees its task, and returns the time. It calls
+// locked under the lock, before the task can run again.
+func (s *Scheduler) end(e *execution, r work.Result, locked func()) instant {
 	t, now := e.task, s.now()
 	took, unlogged, logged := max(0, now.sub(e.began)), 0, true
 	s.mu.Lock()
@@ -80,7 +80,7 @@ func (s *Scheduler) end(e *execution, r work.Result, also func()) instant {
 		t.failures++
 		unlogged, logged = t.troubled().failed(r.Err, now)
 	}
-	if also(); t.removed {
+	if locked(); t.removed {
 		delete(s.tasks, t.work.Name)
 	} else {
 		s.mode.ended(t, now)

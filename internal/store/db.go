@@ -64,8 +64,9 @@ type DB interface {
 	// Within runs a statement of at most one row in a transaction of the
 	// author's, or returns ErrElsewhere. The statement names its tables after
 	// {schema}, has the condition {same database}, and ends its row with
-	// {transaction}; the other columns are scanned into the pointers. If there is a row, ended is called,
-	// unless nil, once a write of the store's own would see the transaction as over.
+	// {transaction}; the other columns are scanned into the pointers. If there is
+	// a row, ended is called, unless nil, once a write of the store's own would see
+	// the transaction as over.
 	Within(c context.Context, tx Tx, s Stmt, into []any, ended func()) error
 
 	// Listen passes on notifications until c ends or the connection fails. It

@@ -90,7 +90,7 @@ func (r *Run) prepare(c context.Context, p *Plan, observed bool, result *Result)
 	return ctx.WithRun(c, p.Log, p.Details)
 }
 
-// attempts makes them inside one call of each observer.
+// attempts calls fn until no retry follows, inside one call of each observer.
 func (r *Run) attempts(c context.Context, observers []ctx.Observer, p *Plan, fn func(context.Context) error, result *Result) {
 	if len(observers) > 0 {
 		r.observe(c, observers, p, fn, result)
