@@ -16,8 +16,6 @@ import (
 
 	"github.com/lastcall/lastcall/internal/chart"
 	"github.com/lastcall/lastcall/internal/env"
-	"github.com/lastcall/lastcall/runtime"
-	"github.com/lastcall/lastcall/runtime/admin"
 	"github.com/lastcall/lastcall/shutdown"
 )
 
@@ -35,14 +33,7 @@ func chartCommand() *cobra.Command {
 }
 
 func chartCheckCommand() *cobra.Command {
-	o := chart.Options{Env: map[string]string{}}
-	code := shutdown.DefaultSettings()
-	o.Load = func(getenv func(string) string) (chart.Settings, error) {
-		s, err := runtime.LoadSettings(getenv, func(s *runtime.Settings) { s.Shutdown = code })
-		roleFile, _ := s.Release.RoleFile()
-		_, adminErr := admin.LoadSettings(getenv, nil)
-		return chart.Settings{Development: s.Development, Shutdown: s.Shutdown, RoleFile: roleFile}, errors.Join(err, adminErr)
-	}
+	o := chart.Options{Env: map[string]string{}, Defaults: shutdown.DefaultSettings()}
 	cmd := &cobra.Command{
 		Use:   "check PATH...",
 		Short: "Check that a chart or manifest lets the service stop cleanly",
@@ -74,12 +65,11 @@ Exits 0 when all holds, 1 on a failure or an unknown, and 2 when it could not ru
 		},
 	}
 
-	chartFlags(cmd.Flags(), &o, &code)
+	chartFlags(cmd.Flags(), &o)
 	return cmd
 }
 
-// chartFlags fills o, and code with the defaults that the service's code sets.
-func chartFlags(f *pflag.FlagSet, o *chart.Options, code *shutdown.Settings) {
+func chartFlags(f *pflag.FlagSet, o *chart.Options) {
 	f.SortFlags = false
 	f.StringArrayVarP(&o.Values, "values", "f", nil, "values `file` for helm (repeatable)")
 	f.StringArrayVar(&o.Set, "set", nil, "`key=value` for helm (repeatable)")
@@ -103,9 +93,9 @@ func chartFlags(f *pflag.FlagSet, o *chart.Options, code *shutdown.Settings) {
 			return err
 		})
 	}
-	duration("drain", "the drain `duration` that the service's code sets", func(d time.Duration) { code.Drain = d })
-	duration("budget", "the budget `duration` that the service's code sets", func(d time.Duration) { code.Budget = d })
-	duration("close-grace", "the close grace `duration` that the service's code sets", func(d time.Duration) { code.CloseGrace = d })
+	duration("drain", "the drain `duration` that the service's code sets", func(d time.Duration) { o.Defaults.Drain = d })
+	duration("budget", "the budget `duration` that the service's code sets", func(d time.Duration) { o.Defaults.Budget = d })
+	duration("close-grace", "the close grace `duration` that the service's code sets", func(d time.Duration) { o.Defaults.CloseGrace = d })
 	duration("pre-stop", "the longest `duration` of a preStop hook that is not a plain sleep", func(d time.Duration) { o.PreStop = &d })
 	f.Func("env", "`NAME=VALUE` of a variable that the input does not resolve (repeatable)", func(s string) error {
 		name, value, ok := strings.Cut(s, "=")

@@ -14,11 +14,9 @@ import (
 	"github.com/lastcall/lastcall/shutdown"
 )
 
-// Options say how to read the input and what it cannot tell. Only Load is required.
+// Options say how to read the input and what it cannot tell.
 type Options struct {
-	// Load is the runtime's settings code. Its error joins one error for each
-	// variable that it refuses.
-	Load func(getenv func(string) string) (Settings, error)
+	Defaults shutdown.Settings // as the service's code sets them
 
 	Stdin       io.Reader // read for the path "-"
 	Values, Set []string  // passed to helm
@@ -29,13 +27,6 @@ type Options struct {
 	PreStop       *time.Duration    // the wait before SIGTERM, where the input does not tell
 	Env           map[string]string // values of variables that the input does not resolve
 	IgnoreEnvFrom []string          // ConfigMaps and Secrets, absent from the input, that hold no setting
-}
-
-// Settings are those of the runtime's settings that the check judges.
-type Settings struct {
-	Development bool
-	Shutdown    shutdown.Settings
-	RoleFile    string // empty unless the role comes from a file
 }
 
 // Report is the result of a check.
@@ -78,7 +69,7 @@ type Finding struct {
 // checks them as one input. An error means that the check could not run; input
 // with nothing to check is one.
 func Check(c context.Context, paths []string, o Options) (Report, error) {
-	if _, err := o.Load(func(string) string { return "" }); err != nil {
+	if _, err := o.load(func(string) string { return "" }); err != nil {
 		return Report{}, fmt.Errorf("the service's defaults: %w", err)
 	}
 	in := &input{Options: o, index: map[reference]*object{}}
@@ -133,7 +124,8 @@ func (w *workload) check() bool {
 		k.checkSpelling()
 		k.checkProbes()
 		k.checkReach(s)
-		k.checkRoleFile(s.RoleFile)
+		roleFile, _ := s.Release.RoleFile()
+		k.checkRoleFile(roleFile)
 		k.checkUser()
 		k.checkCommand()
 	}

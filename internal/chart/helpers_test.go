@@ -1,23 +1,14 @@
 package chart_test
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/lastcall/lastcall/internal/chart"
-	"github.com/lastcall/lastcall/runtime"
-	"github.com/lastcall/lastcall/runtime/admin"
+	"github.com/lastcall/lastcall/shutdown"
 )
-
-func load(getenv func(string) string) (chart.Settings, error) {
-	s, err := runtime.LoadSettings(getenv, nil)
-	file, _ := s.Release.RoleFile()
-	_, adminErr := admin.LoadSettings(getenv, nil)
-	return chart.Settings{Development: s.Development, Shutdown: s.Shutdown, RoleFile: file}, errors.Join(err, adminErr)
-}
 
 // app is a workload that passes, with more fields at each level in YAML's flow style.
 type app struct{ kind, meta, spec, pod, container string }
@@ -53,7 +44,7 @@ func configMap(name, data string) string {
 }
 
 func try(t testing.TB, manifest string, o chart.Options) (chart.Report, error) {
-	o.Load, o.Stdin = load, strings.NewReader(manifest)
+	o.Defaults, o.Stdin = shutdown.DefaultSettings(), strings.NewReader(manifest)
 	return chart.Check(t.Context(), []string{"-"}, o)
 }
 

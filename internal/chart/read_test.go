@@ -16,6 +16,7 @@ import (
 
 	"github.com/lastcall/lastcall/internal/chart"
 	"github.com/lastcall/lastcall/internal/testing/need"
+	"github.com/lastcall/lastcall/shutdown"
 )
 
 func must[T any](v T, err error) T {
@@ -112,7 +113,7 @@ func (spaces) Read(p []byte) (int, error) {
 
 func TestEndlessInputIsRefused(t *testing.T) {
 	t.Parallel()
-	_, err := chart.Check(t.Context(), []string{"-"}, chart.Options{Load: load, Stdin: spaces{}})
+	_, err := chart.Check(t.Context(), []string{"-"}, chart.Options{Defaults: shutdown.DefaultSettings(), Stdin: spaces{}})
 	if err == nil || !strings.Contains(err.Error(), "64 MiB") {
 		t.Errorf("got %v", err)
 	}
@@ -136,13 +137,13 @@ func TestFolder(t *testing.T) {
 		"prod/web.yaml": web, "prod/config.json": `{"kind": "ConfigMap", "metadata": {"name": "c"}, "data": {"LASTCALL_BUDGET": "1m"}}`,
 		"README.md": "{", ".git/x.yaml": "{", "prod/._web.yaml": "{",
 	})
-	r := must(chart.Check(t.Context(), []string{dir}, chart.Options{Load: load}))
+	r := must(chart.Check(t.Context(), []string{dir}, chart.Options{Defaults: shutdown.DefaultSettings()}))
 	expect(t, r, "fail grace-period")
 	if got, want := r.Workloads[1].Findings[0].File, filepath.Join(dir, "prod/web.yaml"); got != want {
 		t.Errorf("file %s, want %s", got, want)
 	}
 	two := []string{filepath.Join(dir, "prod/web.yaml"), filepath.Join(dir, "dev/config.YAML")}
-	expect(t, must(chart.Check(t.Context(), two, chart.Options{Load: load})))
+	expect(t, must(chart.Check(t.Context(), two, chart.Options{Defaults: shutdown.DefaultSettings()})))
 
 	for want, tc := range map[string]struct {
 		path string
@@ -152,7 +153,7 @@ func TestFolder(t *testing.T) {
 		"need a Helm chart": {dir, []string{"a=b"}},
 		"absent":            {path: filepath.Join(dir, "absent")},
 	} {
-		if _, err := chart.Check(t.Context(), []string{tc.path}, chart.Options{Load: load, Set: tc.set}); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := chart.Check(t.Context(), []string{tc.path}, chart.Options{Defaults: shutdown.DefaultSettings(), Set: tc.set}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %q", err, want)
 		}
 	}
@@ -169,7 +170,7 @@ func TestHelm(t *testing.T) {
 	})
 	path, long := filepath.Join(dir, "my chart"), []string{filepath.Join(dir, "long.yaml")}
 	run := func(path string, o chart.Options) (chart.Report, error) {
-		o.Load = load
+		o.Defaults = shutdown.DefaultSettings()
 		return chart.Check(t.Context(), []string{path}, o)
 	}
 

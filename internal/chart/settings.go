@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/lastcall/lastcall/internal/env"
+	"github.com/lastcall/lastcall/runtime"
+	"github.com/lastcall/lastcall/runtime/admin"
 )
 
 const (
@@ -20,10 +22,17 @@ const (
 	envAdminToken = "LASTCALL_ADMIN_TOKEN"
 )
 
-// settings are a container's Settings, with defaults in place of the unsettled ones.
+// settings are a container's, with defaults in place of the unsettled ones.
 type settings struct {
-	Settings
+	runtime.Settings
 	unsettled map[string]bool // variables that are unknown or refused
+}
+
+// load reads the settings as the service would. Its error joins one for each variable that is refused.
+func (o *Options) load(getenv func(string) string) (runtime.Settings, error) {
+	s, err := runtime.LoadSettings(getenv, func(s *runtime.Settings) { s.Shutdown = o.Defaults })
+	_, adminErr := admin.LoadSettings(getenv, nil)
+	return s, errors.Join(err, adminErr)
 }
 
 func (k *container) checkSettings() settings {
@@ -44,7 +53,7 @@ func (k *container) checkSettings() settings {
 	}
 
 	var err error
-	s.Settings, err = k.in.Load(getenv)
+	s.Settings, err = k.in.load(getenv)
 	for _, refusal := range leaves(err) {
 		at, problem, fix := k.spec.get("env"), refusal.Error(), "correct the value"
 		if e, ok := errors.AsType[*env.Error](refusal); ok {
@@ -63,7 +72,7 @@ func (k *container) checkSettings() settings {
 		k.find(Fail, "setting", at, "the runtime would refuse "+problem, fix)
 	}
 	if err != nil {
-		s.Settings, _ = k.in.Load(getenv) // without what was refused
+		s.Settings, _ = k.in.load(getenv) // without what was refused
 	}
 
 	k.checkResolved(s)
