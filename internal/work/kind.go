@@ -6,7 +6,7 @@
 // that decides when it runs and what its Result leads to. That package calls
 // Admit, Execute and Done. runtime/worker/consumer.go is a short example. The
 // shutdown then awaits and names the work and, if the row says observed,
-// telemetry has its metrics and spans.
+// telemetry has its metrics and spans. Add it to internal/testing/kinds too.
 package work
 
 import (

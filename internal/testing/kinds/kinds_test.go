@@ -1,4 +1,6 @@
-package work_test
+// Package kinds puts every kind of work through every misbehaviour. Beside
+// package work, its imports would be in the go.sum of every user.
+package kinds
 
 import (
 	"context"
@@ -229,7 +231,7 @@ func stuckHere(_ context.Context, t *testing.T) error {
 func TestEveryKindOfWorkIsNamedWhereItIsStuck(t *testing.T) {
 	everyKind(t, kinds, stuckHere, func(t *testing.T, k kind, o outcome) {
 		if o.report.ExitCode != 1 || !slices.ContainsFunc(o.report.Unfinished, func(u shutdown.Unfinished) bool {
-			return strings.HasPrefix(u.Component, k.noun+" ") && strings.HasPrefix(u.Where, "work_test.stuckHere (kinds_test.go:")
+			return strings.HasPrefix(u.Component, k.noun+" ") && strings.HasPrefix(u.Where, "kinds.stuckHere (kinds_test.go:")
 		}) {
 			t.Error(o.report)
 		}
