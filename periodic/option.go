@@ -36,9 +36,9 @@ func EveryReplica() Option {
 	return func(o *options) error { o.everyReplica = true; return nil }
 }
 
-// AtMostOnce is for work that is worse repeated than missed. With a store, a run
-// that a crash, a shutdown or a demotion cuts short is not run again, and the
-// report lists it as abandoned.
+// AtMostOnce is for work that is worse repeated than missed. A run that a crash, a
+// shutdown or a demotion cuts short is not run again, even with a store. The report
+// lists one that returned an error once cancelled as abandoned.
 func AtMostOnce() Option {
 	return func(o *options) error { o.once = true; return nil }
 }
@@ -56,7 +56,8 @@ func Jitter(d time.Duration) Option {
 
 // Retry tries a failed run up to n more times: after backoff, then twice as long
 // each time. It gives up rather than wait into the next slot, and no retry
-// starts once a shutdown has begun or the process is demoted. Retry(0, 0) is none.
+// starts once a shutdown has begun or the process is demoted, or after a
+// [Permanent] error. Retry(0, 0) is none.
 func Retry(n int, backoff time.Duration) Option {
 	return func(o *options) error { o.retries, o.backoff = n, backoff; return valid.Retry(n, backoff) }
 }

@@ -1,22 +1,25 @@
 package runtime
 
 import (
+	"cmp"
 	"context"
 	"sync/atomic"
 
 	"go.uber.org/fx/fxevent"
 	"go.uber.org/zap/zapcore"
 
+	"github.com/lastcall/lastcall/internal/work"
 	"github.com/lastcall/lastcall/shutdown"
 )
 
 // events follows fx as it builds the app, ahead of whichever logger fx was given.
 type events struct {
-	c       context.Context
-	next    fxevent.Logger
-	current atomic.Pointer[string] // the constructor or invoked function that is running
-	invoked string
-	failed  string
+	c          context.Context
+	next       fxevent.Logger
+	current    atomic.Pointer[string] // the constructor or invoked function that is running
+	invoked    string
+	failed     string
+	unreadable error // in place of an error that fx must not read
 }
 
 func (e *events) LogEvent(event fxevent.Event) {
@@ -30,12 +33,21 @@ func (e *events) LogEvent(event fxevent.Event) {
 		if event.Err != nil && e.failed == "" {
 			e.failed = event.Name
 		}
+		e.check(event.Err)
 		invoked := e.invoked
 		e.current.Store(&invoked)
 	case *fxevent.Invoked:
 		e.current.Store(nil)
+		e.check(event.Err)
 	}
 	e.next.LogEvent(event)
+}
+
+// check unwinds fx.New before that reads an error which would hang it or make it panic.
+func (e *events) check(err error) {
+	if e.unreadable = cmp.Or(e.unreadable, work.Unreadable(err)); e.unreadable != nil {
+		panic(e.unreadable)
+	}
 }
 
 func (e *events) entering(function string) {

@@ -31,9 +31,12 @@ func (e *events) explain(err error) error {
 	if errors.Is(err, startCancelled{}) {
 		return e.c.Err()
 	}
-	root := dig.RootCause(err)
+	root := dig.RootCause(cmp.Or(e.unreadable, err))
 	if _, wiring := errors.AsType[dig.Error](root); !wiring {
 		return inFunction(cmp.Or(e.failed, e.invoked), root)
+	}
+	if strings.Contains(root.Error(), "missing type: *store.Replica") {
+		return errors.New("*action.Runner needs a store: add sqlite.Store or postgres.Store")
 	}
 	if m := neededBy.FindStringSubmatch(err.Error()); m != nil {
 		return inFunction(m[1]+m[2], fmt.Errorf("%w; add a constructor to fx.Provide", root))

@@ -16,7 +16,7 @@ import (
 // The exit codes of the runtime itself. Go's own crashes keep 2.
 const (
 	ExitClean      = 0
-	ExitIncomplete = 1 // work was cut or dropped, a hook failed, or Incomplete was called
+	ExitIncomplete = 1 // the report has something as Unfinished
 	ExitFailed     = 3 // the start or a component failed, and the shutdown was clean
 )
 

@@ -94,7 +94,7 @@ func (sd *Coordinator) cut() {
 	late = append(late, sd.recordOverdue(reason, work.BudgetSpent, everything)...)
 	sd.cutListeners()
 
-	if len(late) > 0 {
+	if len(late) > 0 && t.grace > 0 { // after Fatal they had no time at all
 		sd.Log().Error("workers did not finish in time", zap.Strings("workers", late[:min(len(late), 20)]), zap.Int("count", len(late)))
 	}
 }

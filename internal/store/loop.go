@@ -79,7 +79,7 @@ func (r *Replica) RunLoop(l Loop) (closer func(context.Context) error) {
 		beginLast()
 		running.Wait()
 		if n := l.Unrecorded(); n > 0 {
-			return fmt.Errorf("runs whose ends were not recorded in the store, and which may run again: %d", n)
+			return fmt.Errorf("runs whose ends were not recorded in the store, and which may run again unless AtMostOnce: %d", n)
 		}
 		return nil
 	}

@@ -15,7 +15,7 @@ type AdminOpen struct{}
 // AdminSocket gives a listener in place of LASTCALL_ADMIN_ADDR, if it is provided.
 type AdminSocket func() net.Listener
 
-// TestOver, if it is provided, is closed when the test that runs a service has ended.
+// TestOver is provided by runtimetest, and closed when the test that runs the service has ended.
 type TestOver <-chan struct{}
 
 // Linked is what opt-in packages add, in their init, to every app of a program

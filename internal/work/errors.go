@@ -1,6 +1,7 @@
 package work
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -60,25 +61,32 @@ func Protect(fn func() error, ended func(error)) {
 	err = Recover(fn)
 }
 
-// Readable returns an author's error if it is safe to print and to unwrap. For one
-// whose methods panic, as those of a nil pointer do, it returns one that says so.
-func Readable(err error) error {
+// Readable returns an author's error if it is safe to print and to unwrap, and
+// otherwise what Unreadable says of it.
+func Readable(err error) error { return cmp.Or(Unreadable(err), err) }
+
+// Unreadable returns nil unless err wraps itself, or has a method that panics, as
+// those of a nil pointer do. Its error then says so, with all that can be read.
+func Unreadable(err error) error {
 	if err == nil || err == context.Canceled { //nolint:errorlint // every run returns it at a shutdown
-		return err
+		return nil
 	}
-	text, ends := "", true
-	unwraps := returns(func() {
-		if ends = endsWithin(err, deepest); ends {
-			_, _ = errors.Is(err, context.Canceled), IsPermanent(err)
+	if !eachCause(err, deepest, func(error) {}) {
+		return fmt.Errorf("an error of type %T that wraps itself, or more than %d others", err, deepest)
+	}
+	var texts []string
+	read := func(err error) bool {
+		return returns(func() { texts = append(texts, err.Error()); _, _ = errors.Is(err, context.Canceled), IsPermanent(err) })
+	}
+	if read(err) {
+		return nil
+	}
+	eachCause(err, deepest, func(cause error) {
+		if !read(cause) {
+			texts = append(texts, fmt.Sprintf("an error of type %T that panics when it is read, as a nil pointer does", cause))
 		}
 	})
-	switch {
-	case !ends:
-		return fmt.Errorf("an error of type %T that wraps itself, or more than %d others", err, deepest)
-	case !returns(func() { text = err.Error() }) || !unwraps:
-		return errors.New(strings.TrimSpace(fmt.Sprintf("%s (an error of type %T that panics when it is read, as a nil pointer does)", text, err)))
-	}
-	return err
+	return errors.New(strings.Join(slices.Compact(texts), "; "))
 }
 
 // returns reports whether f returns without a panic.
@@ -88,14 +96,20 @@ func returns(f func()) (returned bool) {
 	return
 }
 
-func endsWithin(err error, depth int) bool {
-	switch err := err.(type) { //nolint:errorlint // errors.As would follow a cycle for ever
-	case interface{ Unwrap() error }:
-		return depth > 0 && endsWithin(err.Unwrap(), depth-1)
-	case interface{ Unwrap() []error }:
-		return depth > 0 && !slices.ContainsFunc(err.Unwrap(), func(e error) bool { return !endsWithin(e, depth-1) })
+// eachCause calls each for the innermost errors in err, and is false if one lies deeper than depth.
+func eachCause(err error, depth int, each func(error)) bool {
+	var inner []error
+	returns(func() {
+		if joined, ok := err.(interface{ Unwrap() []error }); ok {
+			inner = joined.Unwrap()
+		} else if wrapped := errors.Unwrap(err); wrapped != nil {
+			inner = []error{wrapped}
+		}
+	})
+	if len(inner) == 0 {
+		each(err)
 	}
-	return true
+	return depth > 0 && !slices.ContainsFunc(inner, func(e error) bool { return !eachCause(e, depth-1, each) })
 }
 
 // Text returns err's text as from valid.Text, or "" for nil.

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"go.uber.org/fx"
 
 	"github.com/lastcall/lastcall/ctx"
@@ -217,7 +218,7 @@ func failures(t *testing.T, p storetest.Place) {
 	if op, _ := r.await(r.submit("long"), action.Failed); !strings.HasSuffix(op.Error, "step: disk full") || len(op.Error) > 2100 {
 		t.Errorf("a long error is stored as %q", op.Error)
 	}
-	for _, none := range []action.SubmitOption{action.InTx(nil), action.InPgxTx(pgx.Tx(nil))} {
+	for _, none := range []action.SubmitOption{action.InTx(nil), action.InPgxTx(pgx.Tx(nil)), action.InPgxTx((*pgxpool.Tx)(nil))} {
 		if _, err := r.Submit(t.Context(), "", none); !errors.Is(err, action.ErrInvalid) || !strings.Contains(err.Error(), "it is nil") {
 			t.Errorf("a nil transaction gives %v", err)
 		}

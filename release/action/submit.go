@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"reflect"
 	"strings"
 	"sync"
 	"time"
@@ -32,9 +33,9 @@ func Key(key string) SubmitOption {
 
 // InTx submits inside a transaction on the store's database, whatever its search
 // path. The operation exists, and can start, only once that has committed. A
-// transaction on another database is refused.
+// transaction on another database is refused, and so is nil.
 func InTx(tx *sql.Tx) SubmitOption {
-	return inTx(tx == nil, func(c context.Context, query string, args ...any) store.Row {
+	return inTx(tx, func(c context.Context, query string, args ...any) store.Row {
 		return tx.QueryRowContext(c, query, args...)
 	})
 }
@@ -47,12 +48,13 @@ type PgxTx[Row interface{ Scan(...any) error }] interface {
 
 // InPgxTx is InTx for a pgx.Tx.
 func InPgxTx[Row interface{ Scan(...any) error }](tx PgxTx[Row]) SubmitOption {
-	return inTx(tx == nil, func(c context.Context, query string, args ...any) store.Row { return tx.QueryRow(c, query, args...) })
+	return inTx(tx, func(c context.Context, query string, args ...any) store.Row { return tx.QueryRow(c, query, args...) })
 }
 
-func inTx(isNil bool, tx store.Tx) SubmitOption {
+func inTx[T any](tx T, query store.Tx) SubmitOption {
 	return func(s *submission) {
-		if s.tx = tx; isNil {
+		s.tx = query
+		if v := reflect.ValueOf(tx); !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
 			s.err = fmt.Errorf("the transaction is %w: it is nil", ErrInvalid)
 		}
 	}

@@ -225,6 +225,7 @@ func TestRegistration(t *testing.T) {
 		"want a name":           fx.Options(db(), action.Func("a\nb", echo[int])),
 		"function is nil":       fx.Options(db(), action.Func[int, int]("job", nil)),
 		"option Concurrency":    fx.Options(db(), action.Func("job", echo[int], action.Concurrency(0))),
+		"Runner needs a store":  fx.Invoke(func(*action.Runner) {}),
 		"option Timeout":        fx.Options(db(), action.Func("job", echo[int], action.Timeout(-time.Second))),
 	} {
 		svc := env.Launch(t, option)

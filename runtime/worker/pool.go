@@ -104,7 +104,7 @@ func (p *Pool[J]) Submit(c context.Context, value J) error {
 	}
 }
 
-// SubmitWait is Submit that waits for room, or returns c's cause if c ends first.
+// SubmitWait is Submit that waits for room, or returns [ErrFull] with c's cause if c ends first.
 func (p *Pool[J]) SubmitWait(c context.Context, value J) error {
 	if err := p.Submit(c, value); !errors.Is(err, ErrFull) {
 		return err

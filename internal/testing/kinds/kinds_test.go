@@ -180,28 +180,46 @@ func joinedInALoop() (err error) {
 	return err
 }
 
+var nilError *fs.PathError
+
+var misbehaviours = map[string]struct {
+	do   func() error
+	text string
+}{
+	"an error":               {func() error { return errors.New("plain") }, "plain"},
+	"a nil pointer":          {func() error { return nilError }, "*fs.PathError that panics"},
+	"a wrapped nil pointer":  {func() error { return fmt.Errorf("sync: %w", nilError) }, "sync: <nil>"},
+	"a joined nil pointer":   {func() error { return errors.Join(errors.New("first"), nilError) }, "first; an error of type *fs.PathError"},
+	"an Error that panics":   {func() error { return panickyError{} }, "panickyError that panics"},
+	"an Is that panics":      {func() error { return panickyIsError{} }, "odd"},
+	"an error in itself":     {func() error { return loopError{} }, "wraps itself"},
+	"8 MB, with a cause":     {func() error { return errors.New(strings.Repeat("é\x00\xff", 2<<20) + ": disk full") }, ": disk full"},
+	"8 MB of detail":         {func() error { return verboseError{} }, "short"},
+	"1,500 joined":           {joinedInALoop, "row 1499"},
+	"a panic":                {func() error { panic("plain") }, "panic: plain"},
+	"a panic with nil":       {func() error { panic(nil) }, "panic called with nil"},
+	"a panic with a pointer": {func() error { panic(nilError) }, "*fs.PathError that panics"},
+	"a panic of 8 MB":        {func() error { panic(strings.Repeat("x", 8<<20) + ": disk full") }, ": disk full"},
+	"Goexit":                 {func() error { goruntime.Goexit(); return nil }, "exited without returning"},
+}
+
+func TestTheStartSurvivesEveryMisbehaviour(t *testing.T) {
+	for name, tc := range misbehaviours {
+		for place, app := range map[string]fx.Option{
+			"constructor": fx.Options(fx.Provide(func() (int, error) { return 0, tc.do() }), fx.Invoke(func(int) {})),
+			"invoke":      fx.Invoke(tc.do),
+			"OnStart":     fx.Invoke(func(lc fx.Lifecycle) { lc.Append(fx.StartHook(tc.do)) }),
+		} {
+			s := runtimetest.Env{}.Launch(t, app)
+			if report := s.Wait(); report.ExitCode != 3 || !strings.Contains(report.String(), tc.text) || len(s.Output()) > 100<<10 {
+				t.Errorf("%s from a %s: %d bytes of log, and %.500v", name, place, len(s.Output()), report)
+			}
+		}
+	}
+}
+
 func TestEveryKindOfWorkSurvivesEveryMisbehaviour(t *testing.T) {
-	var nilError *fs.PathError
-	for name, tc := range map[string]struct {
-		do   func() error
-		text string
-	}{
-		"an error":               {func() error { return errors.New("plain") }, "plain"},
-		"a nil pointer":          {func() error { return nilError }, "*fs.PathError that panics"},
-		"a wrapped nil pointer":  {func() error { return fmt.Errorf("sync: %w", nilError) }, "sync: <nil>"},
-		"a joined nil pointer":   {func() error { return errors.Join(errors.New("first"), nilError) }, "panics when it is read"},
-		"an Error that panics":   {func() error { return panickyError{} }, "panickyError that panics"},
-		"an Is that panics":      {func() error { return panickyIsError{} }, "odd"},
-		"an error in itself":     {func() error { return loopError{} }, "wraps itself"},
-		"8 MB, with a cause":     {func() error { return errors.New(strings.Repeat("é\x00\xff", 2<<20) + ": disk full") }, ": disk full"},
-		"8 MB of detail":         {func() error { return verboseError{} }, "short"},
-		"1,500 joined":           {joinedInALoop, "row 1499"},
-		"a panic":                {func() error { panic("plain") }, "panic: plain"},
-		"a panic with nil":       {func() error { panic(nil) }, "panic called with nil"},
-		"a panic with a pointer": {func() error { panic(nilError) }, "*fs.PathError that panics"},
-		"a panic of 8 MB":        {func() error { panic(strings.Repeat("x", 8<<20) + ": disk full") }, ": disk full"},
-		"Goexit":                 {func() error { goruntime.Goexit(); return nil }, "exited without returning"},
-	} {
+	for name, tc := range misbehaviours {
 		t.Run(name, func(t *testing.T) {
 			everyKind(t, kinds, func(context.Context, *testing.T) error { return tc.do() }, func(t *testing.T, k kind, o outcome) {
 				lines := o.Log(k.failure)
