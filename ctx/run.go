@@ -50,7 +50,7 @@ type runScope struct {
 }
 
 func (s *runScope) Value(k any) any {
-	switch k {
+	switch key, _ := k.(scope.Key); key {
 	case scope.RunKey:
 		return &s.run
 	case scope.LoggerKey:

@@ -50,7 +50,7 @@ func (a *app) start(c context.Context, opts []fx.Option) error {
 	all := []fx.Option{
 		fx.WithLogger(func() fxevent.Logger { return debug }),
 		fx.Supply(a.sd, env.Source(a.Getenv)),
-		fx.Provide(optional(a.settings), a.logger, newMux, newServer, newProbes, func(s Settings) release.Settings { return s.Release }),
+		fx.Provide(a.settings, a.logger, newMux, newServer, newProbes, func(s Settings) release.Settings { return s.Release }),
 		release.Module,
 		periodic.Module,
 		fx.Options(wiring.Linked...),
@@ -60,7 +60,7 @@ func (a *app) start(c context.Context, opts []fx.Option) error {
 			func() fx.Shutdowner { return shutdowner{a.sd} },
 		),
 		// Modules are invoked before the root, and this one before the author's.
-		fx.Module("lastcall", fx.Invoke(optional(a.endFatal), a.configure, debug.flush, optional(openAdmin), a.assemble)),
+		fx.Module("lastcall", fx.Invoke(a.configure, debug.flush, openAdmin, a.assemble)),
 		fx.Options(opts...),
 	}
 	var built *fx.App
@@ -76,18 +76,28 @@ func (a *app) start(c context.Context, opts []fx.Option) error {
 	return addServer(a.sd, "http", a.server.Server, a.Listener, a.probes.before)
 }
 
+// extras is what an app may lack.
+type extras struct {
+	fx.In
+	Defaults defaults        `optional:"true"`
+	TestOver wiring.TestOver `optional:"true"`
+}
+
+func (a *app) settings(e extras) (Settings, error) {
+	wiring.Of(a.sd).AfterFatal = e.TestOver // the settings come before any logger
+	return LoadSettings(a.Getenv, e.Defaults)
+}
+
 func (a *app) configure(s Settings, log *zap.Logger) {
 	wiring.Of(a.sd).Configure(s.Shutdown, log)
 }
 
-// endFatal keeps a goroutine that has called Fatal from outlasting a test.
-func (a *app) endFatal(over wiring.TestOver) { wiring.Of(a.sd).AfterFatal = over }
-
-// optional lets fx call a function of one parameter with its zero value, if nothing provides it.
-func optional[F any](f F) any { return fx.Annotate(f, fx.ParamTags(`optional:"true"`)) }
-
 // openAdmin makes fx construct the admin listener, if there is one.
-func openAdmin(wiring.AdminOpen) {}
+func openAdmin(struct {
+	fx.In
+	Open wiring.AdminOpen `optional:"true"`
+}) {
+}
 
 func (a *app) assemble(s Settings, server *Server, probes *Probes, state *release.State) {
 	a.server, a.probes = server, probes

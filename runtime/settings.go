@@ -72,5 +72,3 @@ func parseLevel(s string) (zapcore.Level, error) {
 	}
 	return level, nil
 }
-
-func (a *app) settings(d defaults) (Settings, error) { return LoadSettings(a.Getenv, d) }

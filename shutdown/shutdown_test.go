@@ -201,6 +201,7 @@ func TestADroppedJobCannotStartLater(t *testing.T) {
 		job, _ := s.engine().Admit(t.Context(), work.Work{Kind: work.Job, Name: "queued"})
 		s.stop()
 		job.Execute(&work.Plan{}, func(context.Context) error { t.Error("it ran"); return nil }, func(work.Result) { t.Error("it ended") })
+		job.Await(work.Plan{}, func(context.Context) error { t.Error("it ran"); return nil })
 	})
 }
 

@@ -17,10 +17,10 @@ type Key uint8
 
 // The keys, and what each gives.
 const (
-	LoggerKey  Key = iota // a *zap.Logger
-	RequestKey            // a *Request
-	RunKey                // a *ctx.Run
-	KindKey               // the kind of work, as a noun such as "task"
+	LoggerKey  Key = iota + 1 // a *zap.Logger
+	RequestKey                // a *Request
+	RunKey                    // a *ctx.Run
+	KindKey                   // the kind of work, as a noun such as "task"
 )
 
 // Logger is built on first use, since most requests and runs never log.
@@ -57,7 +57,7 @@ func NewRequest(r *http.Request, log *zap.Logger, route string) *Request {
 
 // Value implements context.Context.
 func (s *Request) Value(k any) any {
-	switch k {
+	switch key, _ := k.(Key); key {
 	case RequestKey:
 		return s
 	case LoggerKey:

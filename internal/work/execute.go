@@ -73,10 +73,14 @@ func (r *Run) Execute(p *Plan, fn func(context.Context) error, ended func(Result
 }
 
 // Await is Execute on a goroutine of its own, and so always returns.
-func (r *Run) Await(p Plan, fn func(context.Context) error) Result {
-	ended := make(chan Result, 1)
-	go r.Execute(&p, fn, func(result Result) { ended <- result })
-	return <-ended
+func (r *Run) Await(p Plan, fn func(context.Context) error) (result Result) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		r.Execute(&p, fn, func(ended Result) { result = ended })
+	}()
+	<-done
+	return result
 }
 
 // prepare returns the context of an attempt, and sets its result should fn never return.
