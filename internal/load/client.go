@@ -11,11 +11,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net"
 	"net/http"
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/lastcall/lastcall/internal/work"
 )
 
 // Request is what a client sends, each time the same.
@@ -97,6 +100,22 @@ func NewClient(r Request) (*Client, error) {
 
 // Do sends the request and reads the whole answer. It dials if it has no connection.
 func (cl *Client) Do() Sample { return cl.Receive(cl.Send()) }
+
+// Repeat sends the request while c lasts and more is true, with a random wait of
+// up to pause after each. It also ends at a dial that fails, and then returns true.
+func (cl *Client) Repeat(c context.Context, pause time.Duration, more func() bool, each func(Sample)) (dialFailed bool) {
+	for c.Err() == nil && more() {
+		s := cl.Do()
+		each(s)
+		if s.Outcome == Refused || s.Outcome == Unreachable {
+			return true
+		}
+		if pause > 0 {
+			work.Sleep(c, rand.N(pause), nil)
+		}
+	}
+	return false
+}
 
 // Send is the first half of Do. The sample's Err is set if that half failed.
 func (cl *Client) Send() Sample {

@@ -9,7 +9,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"net/http"
 	"net/url"
 	"os/exec"
@@ -142,12 +141,7 @@ func (d *drill) run(c context.Context, base *url.URL) error {
 func (d *drill) keepLoading(c context.Context) {
 	client := d.load.client()
 	defer client.Close()
-	for work.Sleep(c, rand.N(tick), nil) && d.requests.Add(1) <= mostRequests {
-		s := client.Do()
-		if d.seen.add(&d.seen.load, s); s.Outcome == load.Refused || s.Outcome == load.Unreachable {
-			return
-		}
-	}
+	client.Repeat(c, tick, func() bool { return d.requests.Add(1) <= mostRequests }, func(s load.Sample) { d.seen.add(&d.seen.load, s) })
 }
 
 // keepSlow awaits a slow request, and follows it with another for as long as the port

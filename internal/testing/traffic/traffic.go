@@ -6,12 +6,12 @@ import (
 	"cmp"
 	"context"
 	"maps"
-	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/lastcall/lastcall/internal/load"
+	"github.com/lastcall/lastcall/internal/work"
 )
 
 // Options describe a load. It ends at the first of its bounds, or when stopped.
@@ -77,24 +77,9 @@ func Start(c context.Context, o Options) (*Load, error) {
 }
 
 func (l *Load) drive(c context.Context, client *load.Client) {
-	for c.Err() == nil && l.begun.Add(1) <= int64(l.opts.Requests) {
-		s := client.Do()
-		l.record(s)
-		var pause time.Duration
-		switch failedDial := s.Outcome == load.Refused || s.Outcome == load.Unreachable; {
-		case failedDial && l.opts.UntilRefused:
-			return
-		case failedDial:
-			pause = redial
-		case l.opts.Pause > 0:
-			pause = rand.N(l.opts.Pause)
-		default:
-			continue
-		}
-		select {
-		case <-c.Done():
-		case <-time.After(pause):
-		}
+	more := func() bool { return l.begun.Add(1) <= int64(l.opts.Requests) }
+	for client.Repeat(c, l.opts.Pause, more, l.record) && !l.opts.UntilRefused {
+		work.Sleep(c, redial, nil)
 	}
 }
 
