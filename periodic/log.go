@@ -66,7 +66,8 @@ func (s *Scheduler) logRetry(e *execution, failed work.Result) {
 	if e.rare {
 		level = zapcore.WarnLevel
 	}
-	s.sd.Log().With(e.plan.Details.Fields()...).With(zap.Int("attempt", failed.Attempt)).Log(level, "retrying a run", work.ErrorFields(failed.Err)...)
+	fields := append(e.plan.Details.Fields(), zap.Int("attempt", failed.Attempt))
+	s.sd.Log().Log(level, "retrying a run", append(fields, work.ErrorFields(failed.Err)...)...)
 }
 
 func (s *Scheduler) abandon(e *execution) {

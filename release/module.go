@@ -119,14 +119,13 @@ func (w *watcher) fail(err error) {
 	if w.failing != nil {
 		return
 	}
-	log := w.sd.Log().With(work.ErrorFields(err)...)
-	log.Warn("the role source is failing", zap.String("role", string(w.state.Role())))
+	w.sd.Log().Warn("the role source is failing", append(work.ErrorFields(err), zap.String("role", string(w.state.Role())))...)
 	var this *time.Timer
 	this = time.AfterFunc(staleAfter, func() {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		if w.failing == this && !w.closed {
-			log.Error("standby: the role source has failed for " + staleAfter.String())
+			w.sd.Log().Error("standby: the role source has failed for "+staleAfter.String(), work.ErrorFields(err)...)
 			w.become(Standby)
 		}
 	})

@@ -92,7 +92,7 @@ func (sd *Coordinator) mustSucceed(run *work.Run, fn func(context.Context) error
 		if r.Outcome == ctx.TimedOut && !onlyLate {
 			r.Err = fmt.Errorf("%w: %w", errOverran, r.Err)
 		}
-		u := Unfinished{Component: run.Work().String(), Reason: work.Text(r.Err)}
+		u := Unfinished{Component: run.Work().String(), Reason: fmt.Sprint(r.Err)}
 		sd.mu.Lock()
 		if run.MarkReported() || !onlyLate { // an error is added even if the run was reported as overdue
 			sd.unfinished.add(u)

@@ -105,20 +105,20 @@ func (r *Runner) conclude(cl *claim, result work.Result, output string) store.Ac
 		}
 		return store.ActionEnd{State: string(Succeeded), Counted: 1, Result: output}
 	}
-	log := r.sd.Log().With(append(cl.fields(), work.ErrorFields(result.Err)...)...)
+	log, fields := r.sd.Log(), append(cl.fields(), work.ErrorFields(result.Err)...)
 	switch cause := context.Cause(cl.running.Context()); {
 	case result.Outcome == ctx.Cancelled && errors.Is(cause, ErrCancelled):
-		log.Info("action cancelled")
+		log.Info("action cancelled", fields...)
 		return store.ActionEnd{State: string(Cancelled)}
 	case result.Outcome == ctx.Cancelled:
-		log.Info("action handed back", zap.NamedError("cause", cause))
+		log.Info("action handed back", append(fields, zap.NamedError("cause", cause))...)
 		return handBack
 	case work.IsPermanent(result.Err) || cl.Attempts >= cl.kind.retries:
-		log.Error("action failed")
+		log.Error("action failed", fields...)
 		return store.ActionEnd{State: string(Failed), Counted: 1, Error: work.Text(result.Err)}
 	}
 	wait := cl.kind.wait(cl.Attempts + 1)
-	log.Warn("action will be retried", zap.Duration("after", wait))
+	log.Warn("action will be retried", append(fields, zap.Duration("after", wait))...)
 	return store.ActionEnd{State: string(Pending), Counted: 1, Error: work.Text(result.Err), Wait: max(1, wait.Microseconds())}
 }
 

@@ -15,7 +15,7 @@ type trap struct {
 // silences the connection that carries the next. It closes the channel then.
 //
 // A silent connection passes on nothing in either direction, not even that one
-// side has closed it, and is no longer read. It stays so until EndSilence, Cut or
+// side has closed it, and nothing reads it. It stays so until EndSilence, Cut or
 // the end of the test. Other connections work, and so do new ones.
 //
 // Silence, SilenceAt, Withhold and Before each replace an earlier call that is still waiting.
