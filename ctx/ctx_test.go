@@ -56,7 +56,7 @@ func TestOnlyASaneRequestIDIsKept(t *testing.T) {
 		r := httptest.NewRequest(http.MethodGet, "/", nil)
 		r.Header.Set("X-Request-Id", given)
 		core, logs := observer.New(zap.InfoLevel)
-		c := context.WithoutCancel(scope.NewRequest(r, zap.New(core), "GET /"))
+		c := context.WithoutCancel(scope.NewRequest(r.Context(), zap.New(core), "GET /", r.Header["X-Request-Id"]))
 		ctx.Logger(c).Info("")
 
 		id, fields := ctx.RequestID(c), logs.All()[0].ContextMap()

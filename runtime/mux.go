@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"regexp"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"go.uber.org/fx"
@@ -15,6 +13,7 @@ import (
 
 	"github.com/lastcall/lastcall/ctx"
 	"github.com/lastcall/lastcall/internal/respond"
+	"github.com/lastcall/lastcall/internal/routes"
 	"github.com/lastcall/lastcall/internal/scope"
 	"github.com/lastcall/lastcall/internal/wiring"
 	"github.com/lastcall/lastcall/internal/work"
@@ -39,13 +38,13 @@ func RouteFunc(pattern string, deadline time.Duration, h http.HandlerFunc) fx.Op
 // Mux is the service's router. Each request on it has a deadline and a logger,
 // and is awaited at shutdown.
 type Mux struct {
+	table
 	sd  *shutdown.Coordinator
 	log *zap.Logger
 	mux http.ServeMux
-
-	mu     sync.Mutex
-	routes []*route
 }
+
+type table = wiring.Private[routes.Table]
 
 func newMux(sd *shutdown.Coordinator, log *zap.Logger) *Mux {
 	return &Mux{sd: sd, log: log.WithOptions(sd.OnFatal())}
@@ -73,7 +72,7 @@ func (m *Mux) add(pattern string, deadline time.Duration, h http.Handler) error 
 	if deadline == ctx.Stream {
 		kind = work.Stream
 	}
-	r := &route{mux: m, work: work.Work{Kind: kind, Name: pattern}, deadline: deadline, handler: h}
+	r := &route{mux: m, work: work.Work{Kind: kind, Name: pattern}, deadline: deadline, handler: h, counts: wiring.Of(m).Add(pattern)}
 
 	err := respond.CheckDeadline(deadline)
 	if f, isFunc := h.(http.HandlerFunc); h == nil || isFunc && f == nil {
@@ -96,9 +95,7 @@ func (m *Mux) add(pattern string, deadline time.Duration, h http.Handler) error 
 		m.sd.Log().Warn("a route's deadline is longer than the budget, so a shutdown may cut it short",
 			zap.String("route", pattern), zap.Stringer("deadline", deadline), zap.Stringer("budget", budget))
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.routes = append(m.routes, r)
+	r.counts.SetDeadline(deadline)
 	return nil
 }
 
@@ -112,21 +109,19 @@ type RouteStatus struct {
 
 // Routes lists the routes in order of registration.
 func (m *Mux) Routes() []RouteStatus {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	list := make([]RouteStatus, len(m.routes))
-	for i, r := range m.routes {
-		list[i] = RouteStatus{r.work.Name, r.deadline, r.inFlight.Load(), r.expired.Load()}
+	var list []RouteStatus
+	for _, r := range wiring.Of(m).List() {
+		list = append(list, RouteStatus{r.Name, r.Deadline(), r.InFlight.Load(), r.Expired.Load()})
 	}
 	return list
 }
 
 type route struct {
-	mux               *Mux
-	work              work.Work
-	deadline          time.Duration
-	handler           http.Handler
-	inFlight, expired atomic.Int64
+	mux      *Mux
+	work     work.Work
+	deadline time.Duration
+	handler  http.Handler
+	counts   *routes.Route
 }
 
 // A cancelled stream has this long to write its last events.
@@ -134,22 +129,22 @@ const streamGrace = 5 * time.Second
 
 func (rt *route) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
 	sd, w := rt.mux.sd, respond.Wrap(rw, r)
-	request := scope.NewRequest(r, rt.mux.log, rt.work.Name)
+	request := scope.NewRequest(r.Context(), rt.mux.log, rt.work.Name, r.Header["X-Request-Id"])
 	run, err := wiring.Of(sd).Engine.Admit(request, rt.work)
 	if err != nil {
 		w.Refuse(http.StatusServiceUnavailable)
 		return
 	}
 	defer run.Recycle()
-	rt.inFlight.Add(1)
-	defer rt.inFlight.Add(-1)
+	rt.counts.InFlight.Add(1)
+	defer rt.counts.InFlight.Add(-1)
 
 	if rt.deadline == ctx.Stream {
 		defer w.Stream(run.Context(), r, min(streamGrace, wiring.Of(sd).Budget()/2))()
 	}
 	run.Execute(&work.Plan{}, func(c context.Context) error {
 		if w.Serve(c, rt.deadline, rt.handler, r) {
-			rt.expired.Add(1)
+			rt.counts.Expired.Add(1)
 		}
 		return nil
 	}, func(result work.Result) {

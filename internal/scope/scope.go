@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
-	"net/http"
 	"strings"
 	"sync/atomic"
 
@@ -46,10 +45,11 @@ type Request struct {
 	log    Logger
 }
 
-// NewRequest returns r's context with a route, a request id and a logger that has both.
-func NewRequest(r *http.Request, log *zap.Logger, route string) *Request {
-	s := &Request{Context: r.Context(), log: Logger{Base: log}, Route: route, random: rand.Uint64()}
-	if ids := r.Header["X-Request-Id"]; len(ids) > 0 {
+// NewRequest returns a context with a route, a request id and a logger that has
+// both. ids are those that the client gave.
+func NewRequest(parent context.Context, log *zap.Logger, route string, ids []string) *Request {
+	s := &Request{Context: parent, log: Logger{Base: log}, Route: route, random: rand.Uint64()}
+	if len(ids) > 0 {
 		s.given = ids[0]
 	}
 	return s

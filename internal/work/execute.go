@@ -2,8 +2,6 @@ package work
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"runtime"
 	"slices"
 	"time"
@@ -141,20 +139,4 @@ func (r *Run) attempt(c context.Context, timeout time.Duration, fn func(context.
 	err = Readable(fn(c))
 	runtime.KeepAlive(&r) // keeps r in the stack slot that a traceback prints
 	return
-}
-
-func outcomeOf(c context.Context, timeout time.Duration, err error) (ctx.Outcome, error) {
-	if err == nil {
-		return ctx.Succeeded, nil
-	}
-	// By the clock too, since a call that was given the deadline can fail before the context does.
-	switch left, bounded := ctx.Remaining(c); {
-	case errors.Is(c.Err(), context.Canceled):
-		return ctx.Cancelled, err
-	case c.Err() == nil && (!bounded || left > 0):
-		return ctx.Failed, err
-	case timeout > 0:
-		err = fmt.Errorf("timed out after %v: %w", timeout, err)
-	}
-	return ctx.TimedOut, err
 }

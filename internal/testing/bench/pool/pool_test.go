@@ -6,8 +6,6 @@ package pool
 import (
 	"context"
 	"fmt"
-	"net/http"
-	"net/http/httptest"
 	"sync"
 	"testing"
 
@@ -59,7 +57,7 @@ func channel(b *testing.B, size int, job func(context.Context)) func(context.Con
 
 // BenchmarkJob is the time from submitting an empty job to its end, with the pool kept busy.
 func BenchmarkJob(b *testing.B) {
-	request := scope.NewRequest(httptest.NewRequest(http.MethodPost, "/", nil), zap.NewNop(), "POST /")
+	request := scope.NewRequest(context.Background(), zap.NewNop(), "POST /", nil)
 	for _, size := range []int{8, 1000} {
 		for _, p := range []struct {
 			name string
