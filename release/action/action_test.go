@@ -135,11 +135,16 @@ func demotionHandsBack(t *testing.T, p storetest.Place) {
 	}
 }
 
-type observer chan string
+type observer chan observed
+
+type observed struct {
+	text  string
+	token int64
+}
 
 func (o observer) Observe(c context.Context, run ctx.Run) (context.Context, func(ctx.Outcome, error)) {
 	return c, func(outcome ctx.Outcome, _ error) {
-		o <- fmt.Sprintf("%s %s %d %d %s", run.Kind, run.Name, run.Attempt, run.Token, outcome)
+		o <- observed{fmt.Sprintf("%s %s %d %s", run.Kind, run.Name, run.Attempt, outcome), run.Token}
 	}
 }
 
@@ -163,10 +168,13 @@ func retries(t *testing.T, p storetest.Place) {
 	if op, checkpoint := r.await(id, action.Succeeded); op.Attempts != 1 || op.Error != "" || checkpoint != 3 {
 		t.Errorf("%d from %+v", checkpoint, op)
 	}
-	for _, want := range []string{"1 1 failed", "2 2 failed", "3 3 failed", "1 4 succeeded"} {
-		if got := receive(t, seen); got != "action job "+want {
-			t.Errorf("observed %q, want %q", got, want)
+	var last observed // tokens only rise: a slow submission uses one up without running
+	for _, want := range []string{"1 failed", "2 failed", "3 failed", "1 succeeded"} {
+		got := receive(t, seen)
+		if got.text != "action job "+want || got.token <= last.token {
+			t.Errorf("observed %v after %v, want %q", got, last, want)
 		}
+		last = got
 	}
 }
 

@@ -45,7 +45,7 @@ func (r *Runner) settleCheck(rd *round, a store.ActionAnswer) {
 
 	stored := map[store.ActionClaim]bool{}
 	for _, held := range a.Held {
-		if stored[held] = true; r.held[held] == nil {
+		if stored[held] = true; r.held[held] == nil || r.held[held].overdue {
 			cl := &claim{Claimed: store.Claimed{ActionClaim: held}, lease: rd.lease, end: handBack}
 			r.held[held], r.ended = cl, append(r.ended, cl)
 		}

@@ -14,6 +14,7 @@ import (
 	"github.com/lastcall/lastcall/ctx"
 	"github.com/lastcall/lastcall/internal/testing/pgtest"
 	"github.com/lastcall/lastcall/internal/testing/storetest"
+	"github.com/lastcall/lastcall/internal/work"
 	"github.com/lastcall/lastcall/release/action"
 	"github.com/lastcall/lastcall/runtime/runtimetest"
 )
@@ -28,10 +29,13 @@ func (r *replica[In, Out]) crash() {
 
 func staleHolder(t *testing.T, p storetest.Place) {
 	began, goOn, refused := make(chan int64, 2), []chan bool{nil, make(chan bool), make(chan bool)}, make(chan error, 1)
-	r := serve(t, p, func(c context.Context, _ string) (string, error) {
-		run, _ := ctx.RunOf(c)
-		began <- run.Token
-		if <-goOn[run.Token]; run.Token == 1 {
+	var calls atomic.Int64
+	r := serve(t, p, func(c context.Context, in string) (string, error) {
+		call := calls.Add(1)
+		if began <- call; in != "" {
+			return in, nil
+		}
+		if <-goOn[call]; call == 1 {
 			refused <- action.Save(c, action.Progress{Done: 1}, "stale")
 			return "stale", nil
 		}
@@ -135,6 +139,7 @@ func TestAFailingNetwork(t *testing.T) {
 		"a claim whose answer was lost is let go": lostAnswer,
 		"an outage uses up no attempt":            outage,
 		"many runs lose their lease at once":      manyLost,
+		"a slow submission keeps its claim":       slowSubmission,
 	}.On(t, func(t *testing.T) storetest.Place {
 		return storetest.Place{Address: server.Database(t), Server: server}
 	})
@@ -175,9 +180,9 @@ func lostAnswer(t *testing.T, p storetest.Place) {
 
 func outage(t *testing.T, p storetest.Place) {
 	proxy := p.Server.Proxy(t, p.Address)
-	began, hung, stopped := make(chan bool, 3), make(chan bool), make(chan error, 2)
+	began, hung, stopped := make(chan bool, 3), make(chan struct{}), make(chan error, 2)
 	r := serve(t, storetest.Place{Address: proxy.URL, Server: p.Server}, func(c context.Context, how string) (string, error) {
-		if run, _ := ctx.RunOf(c); run.Token > 1 {
+		if work.Closed(hung) {
 			return how, nil
 		}
 		began <- true
@@ -210,6 +215,22 @@ func outage(t *testing.T, p storetest.Place) {
 			t.Errorf("%+v", op)
 		}
 	}
+}
+
+// Handing it back would put it behind the next submission.
+func slowSubmission(t *testing.T, p storetest.Place) {
+	r := serve(t, p, func(c context.Context, _ string) (int64, error) {
+		run, _ := ctx.RunOf(c)
+		return run.Token, nil
+	})
+	pgtest.Exec(t, p.Address, `CREATE FUNCTION slow() RETURNS TRIGGER LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_sleep(0.3); RETURN NEW; END $$;
+		CREATE TRIGGER slow BEFORE INSERT ON lastcall_actions FOR EACH ROW EXECUTE FUNCTION slow()`)
+	for range 5 { // a check can come between the commit and its answer
+		if _, token := r.await(r.submit(""), action.Succeeded); token == 1 {
+			return
+		}
+	}
+	t.Error("every slow submission was handed back")
 }
 
 // Uncounting a lease and ending its runs write the same rows, in different orders.

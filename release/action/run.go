@@ -18,7 +18,7 @@ import (
 // claim is this replica's hold on an operation, and the one attempt under it.
 //
 //	state      it is in             becomes
-//	reserved   held                 running, if its submission is stored as claimed in time; else it is dropped
+//	reserved   held                 running, if its submission is stored as claimed; else it is dropped
 //	granted    held                 running at begin, or ended if it may not start
 //	running    held, with running   ended, when its function returns
 //	unknown    the store alone      ended at once, when a check finds it; it has no kind
@@ -31,6 +31,7 @@ type claim struct {
 	saving sync.Mutex // one write at a time, or a Report could overtake a Save and void it
 	saves  int64
 
+	overdue  bool        // reserved for so long that its answer may be lost, so a check takes it for unknown
 	running  *work.Run   // set once, under the Runner's lock
 	hold     *store.Hold // likewise
 	warnAt   store.Time  // that it has not returned

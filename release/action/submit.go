@@ -133,7 +133,15 @@ const reserveFor = 250 * time.Millisecond
 type reservation struct {
 	claim  *claim
 	from   store.Time  // where the queue begins
-	expiry *time.Timer // gives the place up
+	expiry *time.Timer // frees the place
+	freed  bool
+}
+
+func (p *reservation) free() {
+	if !p.freed {
+		p.freed = true
+		p.claim.kind.busy--
+	}
 }
 
 // reserve returns nil if there is no place to be had.
@@ -145,35 +153,36 @@ func (r *Runner) reserve(k *kind, s store.Submission) *reservation {
 		return nil
 	}
 	cl := r.takePlace(k, lease, store.Claimed{ActionClaim: store.ActionClaim{ID: s.ID, Token: 1}, Input: s.Input})
-	return &reservation{cl, k.from, time.AfterFunc(reserveFor, func() {
+	place := &reservation{claim: cl, from: k.from}
+	place.expiry = time.AfterFunc(reserveFor, func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		r.unreserve(cl, true)
-	})}
+		if !place.freed {
+			place.free()
+			cl.overdue, r.unanswered = true, lease
+			work.Signal(r.wake)
+		}
+	})
+	return place
 }
 
-// confirm starts a reserved claim if the store has granted it in time.
+// confirm starts a reserved claim that the store has granted, unless that took so
+// long that its place has gone to another, or a check has handed it back.
 func (r *Runner) confirm(place *reservation, op store.Operation, err error) {
-	inTime, granted := place.expiry.Stop(), op.ID == place.claim.ID && State(op.State) == Running
+	cl := place.claim
+	granted := op.ID == cl.ID && State(op.State) == Running
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	switch {
-	case !inTime:
-		r.check = r.check || granted
-		work.Signal(r.wake)
-	case err == nil && granted:
-		place.claim.Due = op.Created
-		r.begin(place.claim, new(sync.WaitGroup))
-	default:
-		r.unreserve(place.claim, err != nil)
+	place.expiry.Stop()
+	place.free()
+	if err == nil && granted && r.held[cl.ActionClaim] == cl && cl.kind.free() > 0 {
+		cl.kind.busy++
+		cl.overdue, cl.Due = false, op.Created
+		r.begin(cl, new(sync.WaitGroup))
+		return
 	}
-}
-
-// unreserve frees a place. If the claim may be granted all the same, a check hands it back.
-func (r *Runner) unreserve(cl *claim, unanswered bool) {
-	cl.kind.busy--
 	r.forget(cl)
-	if unanswered {
+	if r.check = r.check || granted; err != nil { // it may be granted all the same, and a check then hands it back
 		r.unanswered = cl.lease
 	}
 	work.Signal(r.wake)
