@@ -33,7 +33,7 @@ func (cause) Is(target error) bool { return target == context.Canceled }
 // Logger returns a logger that carries c's route and request id, or its task
 // and run. On any other context it is zap.L().
 func Logger(c Ctx) *zap.Logger {
-	if log, ok := c.Value(scope.LoggerKey).(*zap.Logger); ok {
+	if log, ok := scope.Value(c, scope.LoggerKey).(*zap.Logger); ok {
 		return log
 	}
 	return zap.L()
@@ -54,10 +54,10 @@ func Remaining(c Ctx) (time.Duration, bool) {
 	return max(0, time.Until(end)), true
 }
 
-// Route returns the pattern that c's route was registered with, or "".
+// Route returns the pattern that c's route was registered with or that [SetRoute] gave, or "".
 func Route(c Ctx) string {
-	if r, ok := c.Value(scope.RequestKey).(*scope.Request); ok {
-		return r.Route
+	if r, ok := scope.Value(c, scope.RequestKey).(*scope.Request); ok {
+		return r.Route()
 	}
 	return ""
 }
@@ -65,7 +65,7 @@ func Route(c Ctx) string {
 // RequestID returns the id of c's request, or "". It is the X-Request-Id header
 // where that is up to 128 visible ASCII characters, and otherwise random.
 func RequestID(c Ctx) string {
-	if r, ok := c.Value(scope.RequestKey).(*scope.Request); ok {
+	if r, ok := scope.Value(c, scope.RequestKey).(*scope.Request); ok {
 		return r.ID()
 	}
 	return ""

@@ -192,7 +192,7 @@ func TestAHijackedConnectionIsAwaitedAndReportedWhenCut(t *testing.T) {
 	for closesAfter, code := range map[time.Duration]int{10 * time.Second: 0, time.Hour: 1} {
 		synctest.Test(t, func(t *testing.T) {
 			var tr trail
-			svc := runtimetest.Start(t, tr.pool(), runtime.RouteFunc("/", ctx.Stream, func(w http.ResponseWriter, _ *http.Request) {
+			svc := runtimetest.Start(t, tr.pool(), runtime.RouteFunc("/", time.Second, func(w http.ResponseWriter, _ *http.Request) {
 				conn, _, _ := w.(http.Hijacker).Hijack()
 				go func() { // the handler returns, as those of many WebSocket servers do
 					_ = conn.SetReadDeadline(time.Now().Add(closesAfter))

@@ -1,11 +1,11 @@
 package runtime
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net/http"
 	"regexp"
+	"strings"
 	"time"
 
 	"go.uber.org/fx"
@@ -14,7 +14,6 @@ import (
 	"github.com/lastcall/lastcall/ctx"
 	"github.com/lastcall/lastcall/internal/respond"
 	"github.com/lastcall/lastcall/internal/routes"
-	"github.com/lastcall/lastcall/internal/scope"
 	"github.com/lastcall/lastcall/internal/wiring"
 	"github.com/lastcall/lastcall/internal/work"
 	"github.com/lastcall/lastcall/shutdown"
@@ -24,56 +23,81 @@ import (
 func Route[T any](pattern string, deadline time.Duration, method func(T, http.ResponseWriter, *http.Request)) fx.Option {
 	return fx.Invoke(func(m *Mux, receiver T) error {
 		if method == nil {
-			return m.add(pattern, deadline, nil)
+			return m.add(pattern, deadline, nil, false)
 		}
-		return m.add(pattern, deadline, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { method(receiver, w, r) }))
+		return m.add(pattern, deadline, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { method(receiver, w, r) }), false)
 	})
 }
 
 // RouteFunc serves a pattern with a function. See [Mux.Handle].
 func RouteFunc(pattern string, deadline time.Duration, h http.HandlerFunc) fx.Option {
-	return fx.Invoke(func(m *Mux) error { return m.add(pattern, deadline, h) })
+	return fx.Invoke(func(m *Mux) error { return m.add(pattern, deadline, h, false) })
 }
 
 // Mux is the service's router. Each request on it has a deadline and a logger,
 // and is awaited at shutdown.
 type Mux struct {
 	table
-	sd  *shutdown.Coordinator
-	log *zap.Logger
+	env *serving
 	mux http.ServeMux
 }
 
 type table = wiring.Private[routes.Table]
 
 func newMux(sd *shutdown.Coordinator, log *zap.Logger) *Mux {
-	return &Mux{sd: sd, log: log.WithOptions(sd.OnFatal())}
+	m := new(Mux)
+	m.env = newServing(sd, log.WithOptions(sd.OnFatal()), wiring.Of(m))
+	return m
 }
 
 // Handle serves a pattern of http.ServeMux with h, which can be another router.
 // The deadline works as in [ctx.Deadline], and must be positive or [ctx.Stream].
 // A bad registration fails the service, with exit code 3.
 func (m *Mux) Handle(pattern string, deadline time.Duration, h http.Handler) {
-	if err := m.add(pattern, deadline, h); err != nil {
-		m.sd.Fail("start", err)
+	if err := m.add(pattern, deadline, h, true); err != nil {
+		m.env.sd.Fail("start", err)
 	}
 }
 
 // ServeHTTP implements http.Handler.
-func (m *Mux) ServeHTTP(w http.ResponseWriter, r *http.Request) { m.mux.ServeHTTP(w, r) }
+func (m *Mux) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if rt := m.keepingSlashes(r); rt != nil {
+		r.Pattern = rt.counts.Name
+		rt.ServeHTTP(w, r)
+		return
+	}
+	m.mux.ServeHTTP(w, r)
+}
+
+// keepingSlashes returns the router that is to get a path with doubled slashes, which
+// http.ServeMux would redirect. One with dots for a segment is still redirected.
+func (m *Mux) keepingSlashes(r *http.Request) *route {
+	if !strings.Contains(r.URL.Path, "//") || dotSegment.MatchString(r.URL.Path) {
+		return nil
+	}
+	single := *r.URL
+	single.Path, single.RawPath = slashes.ReplaceAllString(single.Path, "/"), slashes.ReplaceAllString(single.RawPath, "/")
+	h, pattern := m.mux.Handler(&http.Request{Method: r.Method, Host: r.Host, URL: &single})
+	if rt, ok := h.(*route); ok && rt.mounted && strings.HasPrefix(r.URL.Path, pattern[strings.Index(pattern, "/"):]) {
+		return rt
+	}
+	return nil
+}
 
 var (
+	slashes      = regexp.MustCompile(`//+`)
+	dotSegment   = regexp.MustCompile(`/\.\.?(/|$)`)
 	probePattern = regexp.MustCompile(`^((GET|HEAD)\s+)?[^/\s]*/(ready|live)$`)
+	rootPattern  = regexp.MustCompile(`^(GET\s+)?[^/\s]*/$`)
 	registeredAt = regexp.MustCompile(` \(registered at [^)]*\)`) // always this file
 )
 
-func (m *Mux) add(pattern string, deadline time.Duration, h http.Handler) error {
-	kind := work.Request
-	if deadline == ctx.Stream {
-		kind = work.Stream
+// add registers h, which was given as a function unless it is mounted.
+func (m *Mux) add(pattern string, deadline time.Duration, h http.Handler, mounted bool) error {
+	r := &route{
+		env: m.env, counts: wiring.Of(m).Add(pattern), deadline: deadline, handler: named(h),
+		mounted: mounted, plain: !mounted && !strings.HasSuffix(pattern, "/") && !strings.HasSuffix(pattern, "...}"),
 	}
-	r := &route{mux: m, work: work.Work{Kind: kind, Name: pattern}, deadline: deadline, handler: h, counts: wiring.Of(m).Add(pattern)}
-
 	err := respond.CheckDeadline(deadline)
 	if f, isFunc := h.(http.HandlerFunc); h == nil || isFunc && f == nil {
 		err = errors.New("the handler is nil")
@@ -91,12 +115,25 @@ func (m *Mux) add(pattern string, deadline time.Duration, h http.Handler) error 
 		return fmt.Errorf("route %q: %w", pattern, err)
 	}
 
-	if budget := wiring.Of(m.sd).Budget(); deadline > budget {
-		m.sd.Log().Warn("a route's deadline is longer than the budget, so a shutdown may cut it short",
-			zap.String("route", pattern), zap.Stringer("deadline", deadline), zap.Stringer("budget", budget))
+	m.env.setDeadline(r.counts, deadline)
+	if mounted && rootPattern.MatchString(pattern) {
+		m.env.sd.Log().Info("the runtime answers /ready and /live in place of this router: move its checks to runtime.ReadyCheck", zap.String("route", pattern))
 	}
-	r.counts.SetDeadline(deadline)
 	return nil
+}
+
+// named has the requests of an http.ServeMux named after its patterns.
+func named(h http.Handler) http.Handler {
+	mux, ok := h.(*http.ServeMux)
+	if !ok {
+		return h
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if _, pattern := mux.Handler(r); r.Method != http.MethodConnect { // whose redirect has the path for a pattern
+			ctx.SetRoute(r, pattern)
+		}
+		mux.ServeHTTP(w, r)
+	})
 }
 
 // RouteStatus is a route and its counts.
@@ -107,62 +144,12 @@ type RouteStatus struct {
 	Expired  int64 // requests that reached the deadline
 }
 
-// Routes lists the routes in order of registration.
+// Routes lists the routes in order of registration. Those of a mounted router come
+// with their first request.
 func (m *Mux) Routes() []RouteStatus {
 	var list []RouteStatus
 	for _, r := range wiring.Of(m).List() {
 		list = append(list, RouteStatus{r.Name, r.Deadline(), r.InFlight.Load(), r.Expired.Load()})
 	}
 	return list
-}
-
-type route struct {
-	mux      *Mux
-	work     work.Work
-	deadline time.Duration
-	handler  http.Handler
-	counts   *routes.Route
-}
-
-// A cancelled stream has this long to write its last events.
-const streamGrace = 5 * time.Second
-
-func (rt *route) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
-	sd, w := rt.mux.sd, respond.Wrap(rw, r)
-	request := scope.NewRequest(r.Context(), rt.mux.log, rt.work.Name, r.Header["X-Request-Id"])
-	run, err := wiring.Of(sd).Engine.Admit(request, rt.work)
-	if err != nil {
-		w.Refuse(http.StatusServiceUnavailable)
-		return
-	}
-	defer run.Recycle()
-	rt.counts.InFlight.Add(1)
-	defer rt.counts.InFlight.Add(-1)
-
-	if rt.deadline == ctx.Stream {
-		defer w.Stream(run.Context(), r, min(streamGrace, wiring.Of(sd).Budget()/2))()
-	}
-	run.Execute(&work.Plan{}, func(c context.Context) error {
-		if w.Serve(c, rt.deadline, rt.handler, r) {
-			rt.counts.Expired.Add(1)
-		}
-		return nil
-	}, func(result work.Result) {
-		if result.Err != nil {
-			answerPanic(w, result.Err, sd.Log().With(request.Fields()...))
-		}
-	})
-}
-
-// answerPanic answers 500. If the answer has begun it breaks the connection, so
-// that the client cannot take a part for the whole.
-func answerPanic(w *respond.Writer, err error, log *zap.Logger) {
-	if !errors.Is(err, http.ErrAbortHandler) {
-		log.Error("handler panicked", work.ErrorFields(err)...)
-		if !w.Answered() {
-			w.Refuse(http.StatusInternalServerError)
-			return
-		}
-	}
-	w.Abort()
 }

@@ -10,8 +10,8 @@ import (
 
 	"github.com/lastcall/lastcall/internal/drain"
 	"github.com/lastcall/lastcall/internal/respond"
+	"github.com/lastcall/lastcall/internal/routes"
 	"github.com/lastcall/lastcall/internal/wiring"
-	"github.com/lastcall/lastcall/internal/work"
 	"github.com/lastcall/lastcall/shutdown"
 )
 
@@ -42,26 +42,20 @@ func AddServer(sd *shutdown.Coordinator, name string, srv *http.Server) error {
 }
 
 func addServer(sd *shutdown.Coordinator, name string, srv *http.Server, socket net.Listener, outermost func(http.Handler) http.Handler) error {
-	// Half the budget at most, so that idle connections cannot use it up.
-	d := drain.New(srv, min(time.Second, wiring.Of(sd).Budget()/2))
+	d := drain.New(srv, wiring.Of(sd).Budget())
 	serve := func(l net.Listener) error {
 		log := sd.Log().With(zap.String("listener", name))
 		if srv.ErrorLog == nil {
 			srv.ErrorLog, _ = zap.NewStdLogAt(log, zap.WarnLevel)
 		}
+		env := newServing(sd, log, new(routes.Table))
 		_, direct := srv.Handler.(*Mux)
 		h := outermost(cmp.Or[http.Handler](srv.Handler, http.DefaultServeMux))
-		return d.Serve(l, func(w *respond.Writer, r *http.Request) {
-			err := work.Recover(func() error {
-				if direct {
-					h.ServeHTTP(w, r)
-				} else {
-					w.Expose(h, r)
-				}
-				return nil
-			})
-			if err != nil {
-				answerPanic(w, err, log)
+		return d.Serve(l, log, func(w *respond.Writer, r *http.Request) {
+			if direct {
+				h.ServeHTTP(w, r)
+			} else {
+				env.serveUnrouted(w, r, h)
 			}
 		})
 	}

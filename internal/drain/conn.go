@@ -1,36 +1,49 @@
 package drain
 
 import (
-	"bytes"
+	"context"
 	"errors"
 	"io"
 	"net"
 	"net/http"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/lastcall/lastcall/internal/respond"
 )
 
-// A request that has begun to arrive may pause this many times longer than an
-// idle connection.
-const partialFactor = 5
-
-// conn knows when its client was last heard from. The server's own states are
-// not enough: they call a connection idle until a whole header has arrived.
+// conn knows what its handlers are doing and when its client was last heard from.
+// The server's own states are not enough: they call a connection idle until a whole
+// header has arrived, and active while a client holds it up.
 type conn struct {
 	net.Conn
-	server *Server
+	server  *Server
+	context context.Context        // of its requests
+	h2      atomic.Pointer[frames] // set once it is known to speak HTTP/2
+	moved   atomic.Int64           // bytes of bodies and answers
+
+	// See write.go.
+	written     atomic.Bool
+	writing     atomic.Int32
+	interrupted atomic.Bool
 
 	mu       sync.Mutex
+	handlers []*respond.Writer
 	busy     bool // it has a request, or was hijacked
 	hijacked bool
+	stream   bool          // it was hijacked from a stream
 	trailing bool          // its handler has returned, but the server may be reading an unwanted body
 	heard    time.Duration // the last byte read, or the end of the last request
 	sent     bool          // it has sent a byte
-	framed   bool          // TLS or HTTP/2, where not every byte is part of a request
+	secure   bool          // TLS, where not every byte is part of a request
 	partial  bool          // part of a request has arrived
-	retired  bool
-	timer    *time.Timer
+	deaf     bool          // nothing more is read from it
+	closed   bool
+	writeEnd time.Time // the server's write deadline
+	watch    watch
 }
 
 func (c *conn) Read(p []byte) (int, error) {
@@ -40,74 +53,66 @@ func (c *conn) Read(p []byte) (int, error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.retired { // its answer could not be sent, so the request must not run
+	if c.deaf { // its answer could not be sent, so the request must not run
 		return 0, io.EOF
 	}
 	if !c.sent {
 		const tlsHandshake = 0x16
-		c.sent, c.framed = true, p[0] == tlsHandshake || bytes.HasPrefix(p[:n], []byte("PRI "))
+		c.sent, c.secure = true, p[0] == tlsHandshake
 	}
-	if !c.busy {
-		c.heard, c.partial = c.server.now(), !c.framed
+	if !c.busy && c.h2.Load() == nil { // what an idle HTTP/2 client sends is only pings and the like
+		c.heard, c.partial = c.server.now(), !c.secure
 	}
 	return n, err
 }
 
 func (c *conn) enter(state http.ConnState) {
 	c.mu.Lock()
+	defer c.mu.Unlock()
 	switch state {
-	case http.StateActive, http.StateHijacked:
-		c.busy, c.hijacked = true, state == http.StateHijacked
+	case http.StateActive:
+		c.busy = true
+	case http.StateHijacked:
+		c.busy, c.hijacked = true, true
+		c.stream = slices.ContainsFunc(c.handlers, func(w *respond.Writer) bool { return w.Deadline() == respond.Endless })
 	case http.StateIdle:
 		c.busy, c.trailing, c.partial, c.heard = false, false, false, c.server.now()
 	}
-	c.mu.Unlock()
-	if state == http.StateIdle && c.server.closing.Load() {
-		c.retireWhenQuiet()
-	}
 }
 
-// answered notes that the handler of an HTTP/1 request with a body has returned.
-func (c *conn) answered() {
+// begin notes that a handler has been called.
+func (c *conn) begin(w *respond.Writer) {
 	c.mu.Lock()
-	c.trailing = !c.hijacked
-	c.mu.Unlock()
-	if c.server.closing.Load() {
-		c.retireWhenQuiet()
-	}
+	defer c.mu.Unlock()
+	c.handlers, c.watch.worked = append(c.handlers, w), true
 }
 
-// retireWhenQuiet closes the connection if it has been quiet for long enough, and
-// otherwise comes back when it may have been.
-func (c *conn) retireWhenQuiet() {
+// end notes that it has returned.
+func (c *conn) end(w *respond.Writer, r *http.Request) {
 	c.mu.Lock()
-	wait := c.server.quiet
-	if c.partial {
-		wait *= partialFactor
-	}
-	wait -= c.server.now() - c.heard
-	due := !c.busy && wait <= 0
-	switch {
-	case due:
-		c.retired = true
-	case c.trailing:
-		_ = c.SetReadDeadline(time.Now().Add(c.server.quiet))
-	case c.busy || c.retired:
-	case c.timer == nil:
-		c.timer = time.AfterFunc(wait, c.retireWhenQuiet)
-	default:
-		c.timer.Reset(wait)
-	}
-	c.mu.Unlock()
-	if due {
-		_ = c.Close()
-	}
+	defer c.mu.Unlock()
+	i := slices.Index(c.handlers, w)
+	c.handlers, c.watch.worked = slices.Delete(c.handlers, i, i+1), true
+	c.trailing = r.ContentLength != 0 && r.ProtoMajor == 1 && !c.hijacked
 }
 
-func (c *conn) retireIfIdle() bool {
+// Last implements respond.Conn. On HTTP/2 such an answer brings the final GOAWAY,
+// which has to wait until the client has had time to act on the first.
+func (c *conn) Last() bool {
+	if !c.server.closing.Load() {
+		return false
+	}
+	h2 := c.h2.Load()
+	return h2 == nil || h2.sinceWarning() >= c.server.quiet
+}
+
+// Received implements respond.Conn.
+func (c *conn) Received(n int) { c.moved.Add(int64(n)) }
+
+func (c *conn) closeIfIdle() bool {
 	c.mu.Lock()
 	idle := !c.busy
-	c.retired = c.retired || idle
+	c.deaf = c.deaf || idle
 	c.mu.Unlock()
 	if idle {
 		_ = c.Close()
@@ -118,16 +123,13 @@ func (c *conn) retireIfIdle() bool {
 func (c *conn) Close() error {
 	defer c.server.forget(c)
 	c.mu.Lock()
-	c.retired = true
-	if c.timer != nil {
-		c.timer.Stop()
+	c.deaf, c.closed = true, true
+	if c.watch.timer != nil {
+		c.watch.timer.Stop()
 	}
 	c.mu.Unlock()
 	return c.Conn.Close()
 }
-
-// ReadFrom keeps sendfile within the server's reach.
-func (c *conn) ReadFrom(r io.Reader) (int64, error) { return io.Copy(c.Conn, r) }
 
 // CloseWrite lets the server end an answer before it drops an unread body.
 func (c *conn) CloseWrite() error {

@@ -2,8 +2,11 @@ package drain
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"time"
+
+	"github.com/lastcall/lastcall/internal/work"
 )
 
 // listener takes, before it closes, the connections that the
@@ -11,8 +14,9 @@ import (
 type listener struct {
 	net.Listener
 	server *Server
+	queue  *queue // set once the server is stopping
+	taken  []net.Conn
 	shut   bool
-	queued []net.Conn
 }
 
 func newListener(s *Server, l net.Listener) *listener {
@@ -20,7 +24,7 @@ func newListener(s *Server, l net.Listener) *listener {
 		if tcp, ok := l.(*net.TCPListener); ok {
 			// Accept closes it. A Close from here would take effect only when
 			// Accept had woken, and more connections could queue meanwhile.
-			_ = tcp.SetDeadline(time.Unix(1, 0))
+			_ = tcp.SetDeadline(longAgo)
 		} else {
 			_ = l.Close()
 		}
@@ -28,24 +32,40 @@ func newListener(s *Server, l net.Listener) *listener {
 	return &listener{Listener: l, server: s}
 }
 
-func (d *listener) Accept() (net.Conn, error) {
-	if !d.shut {
-		nc, err := d.Listener.Accept()
+func (l *listener) Accept() (net.Conn, error) {
+	if l.queue == nil {
+		nc, err := l.Listener.Accept()
 		if err == nil {
-			return d.server.track(nc), nil
+			return l.server.track(nc), nil
 		}
-		if d.server.stopping.Err() == nil {
+		tcp, ok := l.Listener.(*net.TCPListener)
+		if !ok || l.server.stopping.Err() == nil {
 			return nil, err
 		}
-		d.shut = true
-		if tcp, ok := d.Listener.(*net.TCPListener); ok {
-			d.queued = closeAfterQueue(tcp)
+		l.queue = &queue{listener: tcp}
+	}
+	for len(l.taken) == 0 {
+		if l.shut {
+			return nil, net.ErrClosed
 		}
+		l.take()
 	}
-	if len(d.queued) == 0 {
-		return nil, net.ErrClosed
+	nc := l.taken[0]
+	l.taken = l.taken[1:]
+	return l.server.track(nc), nil
+}
+
+// take closes the listener if it can take all that is queued. If descriptors have
+// run out it stays open, since connections that end will free some.
+func (l *listener) take() {
+	var err error
+	l.taken, err = l.queue.take()
+	l.server.beginClosing()
+	if l.shut = err == nil; l.shut || len(l.taken) > 0 {
+		return
 	}
-	nc := d.queued[0]
-	d.queued = d.queued[1:]
-	return d.server.track(nc), nil
+	if !work.Sleep(l.server.cutting, 10*time.Millisecond, nil) {
+		l.queue.close()
+		l.shut, l.server.unserved = true, fmt.Errorf("queued connections could not be accepted: %w", err)
+	}
 }

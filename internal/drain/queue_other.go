@@ -4,8 +4,12 @@ package drain
 
 import "net"
 
-// closeAfterQueue only closes l, since there is no accept here that does not wait.
-func closeAfterQueue(l *net.TCPListener) []net.Conn {
-	_ = l.Close()
-	return nil
+// queue cannot be read here without waiting, so its connections are reset.
+type queue struct{ listener *net.TCPListener }
+
+func (q *queue) take() ([]net.Conn, error) {
+	q.close()
+	return nil, nil
 }
+
+func (q *queue) close() { _ = q.listener.Close() }

@@ -4,12 +4,13 @@
 // http.Server.Shutdown closes idle connections under clients that are about to
 // write, and polls for the rest. Here the listener closes first, answers then say
 // "Connection: close", and an idle connection is closed only once it has been
-// quiet for a while. Stop returns the moment the last connection closes.
+// quiet for a while. A client that stalls is dropped, which is no fault of the
+// service: see watch.go. Stop returns the moment the last connection closes.
 package drain
 
 import (
 	"context"
-	"crypto/tls"
+	"errors"
 	"fmt"
 	"maps"
 	"net"
@@ -19,8 +20,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/lastcall/lastcall/ctx"
+	"go.uber.org/zap"
+
 	"github.com/lastcall/lastcall/internal/respond"
+	"github.com/lastcall/lastcall/internal/work"
 )
 
 // answerGrace is how long cancelled handlers have to answer before their
@@ -29,24 +32,42 @@ const answerGrace = 100 * time.Millisecond
 
 // Server serves and stops one http.Server.
 type Server struct {
-	http  *http.Server
-	quiet time.Duration
-	born  time.Time
+	http   *http.Server
+	unused http.Server // see hookIn
+	log    *zap.Logger
+	born   time.Time
+	timings
 
 	stopping, cutting, gone context.Context
 	stop, cut, finish       context.CancelFunc
 	handlers                atomic.Int64 // they can outlive their connections
+	stalled                 atomic.Int64 // clients that were dropped
 	served                  chan struct{}
-	closing                 atomic.Bool // the listener is closed
+	unserved                error         // why the queue was left; set before served is closed
+	closing                 atomic.Bool   // the listener is closed, or would be but for its queue
+	closedAt                time.Duration // set before closing
 
 	mu    sync.Mutex
 	conns map[*conn]struct{}
 	lost  int // requests and connections that were busy at the cut
 }
 
-// New returns a Server that, when stopping, closes connections idle for quiet.
-func New(srv *http.Server, quiet time.Duration) *Server {
-	s := &Server{http: srv, quiet: quiet, born: time.Now(), served: make(chan struct{}), conns: map[*conn]struct{}{}}
+// timings all follow from the budget, so that clients cannot use it up.
+type timings struct {
+	budget   time.Duration
+	quiet    time.Duration // an idle connection is closed after this
+	patience time.Duration // and one whose client makes no progress, after this
+	lastCall time.Duration // from the close; it leaves the handlers of slow clients time to return
+	tick     time.Duration // between two looks at a connection
+}
+
+// New returns a Server whose Stop will have the budget.
+func New(srv *http.Server, budget time.Duration) *Server {
+	margin := min(500*time.Millisecond, budget/20)
+	s := &Server{http: srv, born: time.Now(), served: make(chan struct{}), conns: map[*conn]struct{}{}, timings: timings{
+		budget: budget, quiet: min(time.Second, budget/2), patience: min(5*time.Second, budget/2),
+		lastCall: budget - margin, tick: max(time.Millisecond, margin/5),
+	}}
 	s.stopping, s.stop = context.WithCancel(context.Background())
 	s.cutting, s.cut = context.WithCancel(context.Background())
 	s.gone, s.finish = context.WithCancel(context.Background())
@@ -54,42 +75,32 @@ func New(srv *http.Server, quiet time.Duration) *Server {
 }
 
 // Serve serves h on l, with TLS if the server has a TLSConfig, until Stop.
-func (s *Server) Serve(l net.Listener, h func(*respond.Writer, *http.Request)) error {
-	defer close(s.served)
-	srv := s.http
+func (s *Server) Serve(l net.Listener, log *zap.Logger, h func(*respond.Writer, *http.Request)) error {
+	defer func() {
+		close(s.served)
+		context.AfterFunc(s.stopping, func() {
+			s.beginClosing()
+			s.finishIfEmpty()
+		})
+	}()
+	srv, answersOptions := s.http, !s.http.DisableGeneralOptionsHandler
+	srv.DisableGeneralOptionsHandler = true // its answers would not end the connection
 	srv.Handler = http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
+		c := r.Context().Value(connKey{}).(*conn)
+		w := respond.New(rw, r, c)
 		s.handlers.Add(1)
-		defer s.returned(r)
-		w := &respond.Writer{ResponseWriter: rw, Closing: &s.closing}
-		h(w, r)
+		c.begin(w)
+		defer s.returned(c, w, r)
+		switch {
+		case s.closing.Load() && s.now()-s.closedAt > s.patience+s.quiet: // only a client that ignores GOAWAY comes so late
+			w.Refuse(http.StatusServiceUnavailable)
+		case !answersOptions || r.RequestURI != "*" || r.Method != http.MethodOptions:
+			h(w, r)
+		}
 		w.Settle()
 	})
-
-	base := context.Background()
-	if srv.BaseContext != nil {
-		base = srv.BaseContext(l)
-	}
-	base, cancel := context.WithCancelCause(base)
-	context.AfterFunc(s.cutting, func() { cancel(ctx.ErrShutdown) })
-	srv.BaseContext = func(net.Listener) context.Context { return base }
-
-	theirs := srv.ConnState
-	srv.ConnState = func(nc net.Conn, state http.ConnState) {
-		if c := ours(nc); c != nil {
-			c.enter(state)
-		}
-		if theirs != nil {
-			theirs(nc, state)
-		}
-	}
-
-	theirContext := srv.ConnContext
-	srv.ConnContext = func(c context.Context, nc net.Conn) context.Context {
-		if theirContext != nil {
-			c = theirContext(c, nc)
-		}
-		return context.WithValue(c, connKey{}, ours(nc))
-	}
+	s.log = log
+	s.hookIn(l)
 
 	listener := newListener(s, l)
 	defer listener.Close()
@@ -99,23 +110,9 @@ func (s *Server) Serve(l net.Listener, h func(*respond.Writer, *http.Request)) e
 	return srv.Serve(listener)
 }
 
-type connKey struct{}
-
-func ours(nc net.Conn) *conn {
-	if secure, ok := nc.(*tls.Conn); ok {
-		nc = secure.NetConn()
-	}
-	c, _ := nc.(*conn)
-	return c
-}
-
-func (s *Server) returned(r *http.Request) {
-	if r.ContentLength != 0 && r.ProtoMajor == 1 {
-		r.Context().Value(connKey{}).(*conn).answered()
-	}
+func (s *Server) returned(c *conn, w *respond.Writer, r *http.Request) {
+	c.end(w, r)
 	if s.handlers.Add(-1) == 0 && s.closing.Load() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
 		s.finishIfEmpty()
 	}
 }
@@ -125,32 +122,44 @@ func (s *Server) returned(r *http.Request) {
 // returns an error that counts them.
 func (s *Server) Stop(c context.Context) error {
 	s.stop()
-	<-s.served
-
-	s.mu.Lock()
-	s.closing.Store(true)
-	s.finishIfEmpty()
-	s.mu.Unlock()
-	for _, conn := range s.open() {
-		conn.retireWhenQuiet()
-	}
-
 	select {
 	case <-s.gone.Done():
 	case <-c.Done():
 		s.cancelRequests()
+		<-s.served
+		s.cancelRequests() // of those that were still queued
 		select {
 		case <-s.gone.Done():
 		case <-time.After(answerGrace):
 			s.Close()
 		}
 	}
+	if n := s.stalled.Load(); n > 0 {
+		s.log.Warn("dropped the connections of clients that had stalled", zap.Int64("count", n))
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.lost > 0 {
-		return fmt.Errorf("requests or connections cut: %d", s.lost)
+		return errors.Join(fmt.Errorf("requests or connections cut: %d", s.lost), s.unserved)
 	}
-	return nil
+	return s.unserved
+}
+
+// beginClosing has answers end their connections, and watches each from now on.
+func (s *Server) beginClosing() {
+	s.mu.Lock()
+	first := !s.closing.Load()
+	if first {
+		s.closedAt = s.now()
+		s.closing.Store(true)
+	}
+	s.mu.Unlock()
+	if first {
+		_ = s.unused.Shutdown(context.Background())
+		for _, c := range s.open() {
+			c.startWatch()
+		}
+	}
 }
 
 // Close cuts every connection at once.
@@ -164,7 +173,7 @@ func (s *Server) Close() {
 func (s *Server) cancelRequests() {
 	busy := 0
 	for _, conn := range s.open() {
-		if !conn.retireIfIdle() {
+		if !conn.closeIfIdle() {
 			busy++
 		}
 	}
@@ -183,21 +192,26 @@ func (s *Server) open() []*conn {
 func (s *Server) track(nc net.Conn) *conn {
 	c := &conn{Conn: nc, server: s, heard: s.now()}
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	s.conns[c] = struct{}{}
+	s.mu.Unlock()
+	if s.closing.Load() {
+		c.startWatch()
+	}
 	return c
 }
 
 func (s *Server) forget(c *conn) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	delete(s.conns, c)
+	s.mu.Unlock()
 	s.finishIfEmpty()
 }
 
-// finishIfEmpty ends Stop's wait if nothing is left. s.mu is held.
+// finishIfEmpty ends Stop's wait if nothing is left.
 func (s *Server) finishIfEmpty() {
-	if len(s.conns) == 0 && s.closing.Load() && s.handlers.Load() == 0 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.conns) == 0 && s.closing.Load() && s.handlers.Load() == 0 && work.Closed(s.served) {
 		s.finish()
 	}
 }

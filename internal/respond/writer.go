@@ -4,6 +4,7 @@ package respond
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"io"
 	"net"
@@ -23,40 +24,44 @@ const (
 // abilities of the one it wraps.
 type Writer struct {
 	http.ResponseWriter
-	// Closing, if true when the answer begins, tells the client to reconnect.
-	Closing *atomic.Bool
+	exchange *Exchange // nil until one is served
+	outer    *Writer   // the first of the request, if middleware has wrapped that
+	hijacked net.Conn
+	written  int
+	answered bool
+	encoded  bool // middleware outside this Writer compresses whatever it writes
 
-	answered, last bool
-	encoded        bool                // middleware outside this Writer compresses whatever it writes
-	server         http.ResponseWriter // the server's own, if middleware may hide it
-	hijacked       net.Conn
-	written        int
-	deadline       time.Time // zero once the write deadline is set, or if there is none
+	// Of the first only.
+	http1    bool
+	conn     Conn
+	waits    atomic.Int32
+	deadline atomic.Int64
 }
 
-type serverKey struct{}
-
-// Expose calls h so that a Writer beneath it can set deadlines, even through
-// middleware whose own writer has no Unwrap.
-func (w *Writer) Expose(h http.Handler, r *http.Request) {
-	w.call(context.WithValue(r.Context(), serverKey{}, w.ResponseWriter), h, r)
+// New returns the first Writer of a request. conn may be nil.
+func New(w http.ResponseWriter, r *http.Request, conn Conn) *Writer {
+	return &Writer{ResponseWriter: w, conn: conn, http1: r.ProtoMajor == 1}
 }
 
-// Wrap returns w as a Writer.
-func Wrap(w http.ResponseWriter, r *http.Request) *Writer {
-	if already, ok := w.(*Writer); ok {
+// Wrap returns rw as a Writer, which can set deadlines even through middleware
+// whose own writer has no Unwrap.
+func Wrap(rw http.ResponseWriter, r *http.Request) *Writer {
+	if already, ok := rw.(*Writer); ok {
 		return already
 	}
-	server, _ := r.Context().Value(serverKey{}).(http.ResponseWriter)
-	return &Writer{ResponseWriter: w, server: server, encoded: len(w.Header()["Content-Encoding"]) > 0}
+	w := New(rw, r, nil)
+	w.encoded = len(rw.Header()["Content-Encoding"]) > 0
+	if w.exchange = exchangeOf(r); w.exchange != nil {
+		w.outer = w.exchange.w.outermost()
+	}
+	return w
 }
 
-// base returns the innermost writer.
+func (w *Writer) outermost() *Writer { return cmp.Or(w.outer, w) }
+
+// base returns the server's own writer.
 func (w *Writer) base() http.ResponseWriter {
-	if w.server != nil {
-		return w.server
-	}
-	for base := w.ResponseWriter; ; {
+	for base := w.outermost().ResponseWriter; ; {
 		wrapper, ok := base.(interface{ Unwrap() http.ResponseWriter })
 		if !ok {
 			return base
@@ -70,7 +75,8 @@ func (w *Writer) Answered() bool { return w.answered }
 
 // Settle marks the start of the answer, after which headers have no effect.
 func (w *Writer) Settle() {
-	if !w.answered && (w.last || w.Closing != nil && w.Closing.Load()) {
+	// The client of a stream is to reconnect elsewhere.
+	if !w.answered && (w.http1 && w.Deadline() == Endless || w.conn != nil && w.conn.Last()) {
 		w.Header().Set("Connection", "close")
 	}
 	w.answered = true
@@ -98,6 +104,8 @@ func (w *Writer) Abort() {
 // WriteHeader implements http.ResponseWriter.
 func (w *Writer) WriteHeader(status int) {
 	switch {
+	case status == http.StatusOK && w.tooLateForEmpty():
+		return // a body that follows implies it
 	case status == http.StatusSwitchingProtocols:
 		w.answered = true
 	case status >= http.StatusOK:
@@ -106,26 +114,50 @@ func (w *Writer) WriteHeader(status int) {
 	w.ResponseWriter.WriteHeader(status)
 }
 
+// tooLateForEmpty reports whether an empty 200 would not count as an answer. Routers
+// such as gin send one for a handler that has given up without a word.
+func (w *Writer) tooLateForEmpty() bool {
+	if w.answered || w.exchange == nil || w.exchange.Plain {
+		return false
+	}
+	ended, _ := w.exchange.ended(false)
+	return ended
+}
+
 func (w *Writer) Write(p []byte) (int, error) {
+	if len(p) == 0 && w.tooLateForEmpty() {
+		return 0, nil
+	}
 	w.sending(len(p))
+	w.waits.Add(1)
+	defer w.waits.Add(-1)
 	return w.ResponseWriter.Write(p)
 }
 
 // WriteString implements io.StringWriter.
 func (w *Writer) WriteString(s string) (int, error) {
+	if s == "" {
+		return w.Write(nil)
+	}
 	w.sending(len(s))
+	w.waits.Add(1)
+	defer w.waits.Add(-1)
 	return io.WriteString(w.ResponseWriter, s)
 }
 
 // ReadFrom keeps sendfile within reach. The first bytes go through Write, so
 // that a source which fails at once is not taken for an answer.
 func (w *Writer) ReadFrom(r io.Reader) (int64, error) {
+	direct, ok := w.ResponseWriter.(io.ReaderFrom)
+	if !ok {
+		return io.Copy(struct{ io.Writer }{w}, r)
+	}
 	head, err := io.Copy(struct{ io.Writer }{w}, io.LimitReader(r, 512))
 	if err != nil || head < 512 {
 		return head, err
 	}
 	w.sending(buffered)
-	rest, err := io.Copy(w.ResponseWriter, r)
+	rest, err := direct.ReadFrom(r)
 	return head + rest, err
 }
 
@@ -135,7 +167,21 @@ func (w *Writer) Flush() { _ = w.FlushError() }
 // FlushError serves http.ResponseController.
 func (w *Writer) FlushError() error {
 	w.sending(buffered)
+	w.waits.Add(1)
+	defer w.waits.Add(-1)
 	return http.NewResponseController(w.ResponseWriter).Flush()
+}
+
+// CloseNotify is for routers that still rely on http.CloseNotifier. The channel
+// also gets its value when the request's context ends for another reason.
+func (w *Writer) CloseNotify() <-chan bool {
+	gone := make(chan bool, 1)
+	if x := w.exchange; x != nil {
+		x.mu.Lock()
+		defer x.mu.Unlock()
+		context.AfterFunc(x.current, func() { gone <- true })
+	}
+	return gone
 }
 
 // Hijack implements http.Hijacker.
@@ -149,7 +195,9 @@ func (w *Writer) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 
 // SetWriteDeadline serves http.ResponseController. The handler's choice stands.
 func (w *Writer) SetWriteDeadline(t time.Time) error {
-	w.deadline = time.Time{}
+	if w.exchange != nil {
+		w.exchange.writeLimit.Store(true)
+	}
 	return http.NewResponseController(w.base()).SetWriteDeadline(t)
 }
 
@@ -158,10 +206,14 @@ func (w *Writer) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 func (w *Writer) sending(n int) {
 	w.Settle()
-	if w.deadline.IsZero() {
+	x := w.exchange
+	if w.written += n; w.written < buffered || x == nil || x.writeLimit.Swap(true) {
 		return
 	}
-	if w.written += n; w.written >= buffered {
-		_ = w.SetWriteDeadline(time.Now().Add(max(0, time.Until(w.deadline))).Add(readingGrace))
+	x.mu.Lock()
+	end := x.end
+	x.mu.Unlock()
+	if !end.IsZero() {
+		_ = w.SetWriteDeadline(time.Now().Add(max(0, time.Until(end))).Add(readingGrace))
 	}
 }

@@ -1,0 +1,169 @@
+//go:build unix
+
+package clients
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/lastcall/lastcall/internal/testing/contract"
+	"github.com/lastcall/lastcall/internal/testing/need"
+	"github.com/lastcall/lastcall/runtime"
+	"github.com/lastcall/lastcall/runtime/runtimetest"
+	"github.com/lastcall/lastcall/shutdown"
+)
+
+const clients = 32
+
+// post has clients send bodies that cannot be sent twice, from before stop is called
+// until it has returned or they cannot connect. It returns how the others failed.
+func post(client *http.Client, url string, stop func()) (lost []string) {
+	var answered, ended sync.WaitGroup
+	var stopped atomic.Bool
+	var mu sync.Mutex
+	answered.Add(clients)
+	for range clients {
+		ended.Go(func() {
+			first := sync.OnceFunc(answered.Done)
+			defer first()
+			var err error
+			for ; err == nil && !stopped.Load(); first() {
+				err = postOnce(client, url)
+			}
+			if dial, ok := errors.AsType[*net.OpError](err); err != nil && (!ok || dial.Op != "dial") {
+				mu.Lock()
+				defer mu.Unlock()
+				lost = append(lost, err.Error())
+			}
+		})
+	}
+	answered.Wait()
+	stop()
+	stopped.Store(true)
+	ended.Wait()
+	return lost
+}
+
+func postOnce(client *http.Client, url string) error {
+	res, err := client.Post(url, "", struct{ io.Reader }{strings.NewReader("payment")})
+	if err != nil {
+		return err
+	}
+	defer res.Body.Close()
+	if body, _ := io.ReadAll(res.Body); string(body) != "payment" {
+		return errors.New(res.Status)
+	}
+	return nil
+}
+
+func echo(w http.ResponseWriter, r *http.Request) { _, _ = io.Copy(w, r.Body) }
+
+func shutdowns() int {
+	if os.Getenv("LONG_TESTS") == "true" {
+		return 50
+	}
+	return 3
+}
+
+// fiveAtOnce is for shutdowns that spend most of their time waiting.
+func fiveAtOnce(t *testing.T, each func(*testing.T)) {
+	var next atomic.Int64
+	var all sync.WaitGroup
+	for range 5 {
+		all.Go(func() {
+			for next.Add(1) <= int64(shutdowns()) {
+				t.Run("", each)
+			}
+		})
+	}
+	all.Wait()
+}
+
+func TestNoRequestIsLostOnHTTP2(t *testing.T) {
+	for _, tr := range []contract.Transport{contract.Transports[1], contract.Transports[3]} {
+		t.Run(tr.Name, func(t *testing.T) {
+			fiveAtOnce(t, func(t *testing.T) {
+				s := listen(t, shutdown.Settings{Budget: time.Minute}, tr.Serve(), runtime.RouteFunc("/", time.Minute, echo))
+				client := tr.Client(s.dial)
+				defer client.CloseIdleConnections()
+				lost := post(client, tr.URL("/"), func() {
+					if r := s.stop(); r.ExitCode != 0 {
+						t.Error(r)
+					}
+				})
+				if len(lost) > 0 {
+					t.Errorf("%d were lost: %q", len(lost), lost)
+				}
+			})
+		})
+	}
+}
+
+// Nothing that was sent is sent again: only a refused connection goes to the other replica.
+const haproxyConfig = `global
+	nbthread 1
+	maxconn 200
+defaults
+	mode http
+	retries 3
+	retry-on conn-failure
+	option redispatch 1
+	http-reuse always
+	timeout connect 1m
+	timeout client 1m
+	timeout server 1m
+listen shop
+	bind fd@3
+	balance roundrobin
+	server stops %s proto h2
+	server stays %s proto h2
+`
+
+func TestNoRequestIsLostOnHTTP2BehindHAProxy(t *testing.T) {
+	program, err := exec.LookPath("/usr/sbin/haproxy")
+	if err != nil {
+		program = need.Program(t, "haproxy")
+	}
+	http1, h2c := contract.Transports[0], contract.Transports[1]
+	other := listen(t, shutdown.Settings{Budget: time.Minute}, h2c.Serve(), runtime.RouteFunc("/", time.Minute, echo))
+	fiveAtOnce(t, func(t *testing.T) {
+		s := listen(t, shutdown.Settings{Budget: time.Minute}, h2c.Serve(), runtime.RouteFunc("/", time.Minute, echo))
+		l, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+		must(t, err)
+		defer l.Close()
+		socket, err := l.File()
+		must(t, err)
+		defer socket.Close()
+		config := filepath.Join(t.TempDir(), "config")
+		must(t, os.WriteFile(config, fmt.Appendf(nil, haproxyConfig, s.addr, other.addr), 0o600))
+		cmd := exec.Command(program, "-db", "-f", config)
+		cmd.ExtraFiles = []*os.File{socket}
+		runtimetest.Exec(t, cmd)
+
+		client := http1.Client(func(c context.Context, network, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(c, network, l.Addr().String())
+		})
+		client.Timeout, client.Transport.(*http.Transport).MaxIdleConnsPerHost = time.Minute, clients
+		defer client.CloseIdleConnections()
+		lost := post(client, http1.URL("/"), func() {
+			if r := s.stop(); r.ExitCode != 0 {
+				t.Errorf("%+v", r)
+			}
+		})
+		if len(lost) > 0 {
+			t.Errorf("%d were lost: %q", len(lost), lost)
+		}
+	})
+}
