@@ -103,8 +103,11 @@ func (f *frames) warn() {
 
 func (f *frames) due() bool { return f.between && f.wanted.Load() && f.warned.Load() == 0 }
 
+// warnIfDue holds answers back for a moment first. Clients begin requests as answers
+// arrive, and Go's fails one that it has begun, and not yet sent, when any GOAWAY comes.
 func (f *frames) warnIfDue() {
 	if f.due() {
+		time.Sleep(f.conn.server.tick / 2)
 		_, _ = f.to.Write(warning) // the server's next write fails too
 		f.noteWarned()
 	}

@@ -5,10 +5,13 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"testing"
+	"testing/synctest"
 	"time"
 )
 
-func TestTheWarningFallsBetweenFramesHoweverWritesAreCut(t *testing.T) {
+func TestTheWarningFallsBetweenFramesHoweverWritesAreCut(t *testing.T) { synctest.Test(t, cutAtRandom) }
+
+func cutAtRandom(t *testing.T) {
 	for seed := range uint64(2000) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		var all []byte

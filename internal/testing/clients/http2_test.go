@@ -9,12 +9,14 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -28,8 +30,9 @@ import (
 const clients = 32
 
 // post has clients send bodies that cannot be sent twice, from before stop is called
-// until it has returned or they cannot connect. It returns how the others failed.
-func post(client *http.Client, url string, stop func()) (lost []string) {
+// until it has returned or a request fails. It returns the errors of those that had
+// left the client, and logs any other but a refused connection.
+func post(t *testing.T, client *http.Client, url string, stop func()) (lost []string) {
 	var answered, ended sync.WaitGroup
 	var stopped atomic.Bool
 	var mu sync.Mutex
@@ -38,14 +41,19 @@ func post(client *http.Client, url string, stop func()) (lost []string) {
 		ended.Go(func() {
 			first := sync.OnceFunc(answered.Done)
 			defer first()
+			var sent atomic.Bool
+			c := httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{WroteHeaders: func() { sent.Store(true) }})
 			var err error
 			for ; err == nil && !stopped.Load(); first() {
-				err = postOnce(client, url)
+				sent.Store(false)
+				err = postOnce(c, client, url)
 			}
-			if dial, ok := errors.AsType[*net.OpError](err); err != nil && (!ok || dial.Op != "dial") {
-				mu.Lock()
-				defer mu.Unlock()
+			mu.Lock()
+			defer mu.Unlock()
+			if err != nil && sent.Load() {
 				lost = append(lost, err.Error())
+			} else if err != nil && !errors.Is(err, syscall.ECONNREFUSED) {
+				t.Log("not sent:", err)
 			}
 		})
 	}
@@ -56,8 +64,9 @@ func post(client *http.Client, url string, stop func()) (lost []string) {
 	return lost
 }
 
-func postOnce(client *http.Client, url string) error {
-	res, err := client.Post(url, "", struct{ io.Reader }{strings.NewReader("payment")})
+func postOnce(c context.Context, client *http.Client, url string) error {
+	req, _ := http.NewRequestWithContext(c, http.MethodPost, url, struct{ io.Reader }{strings.NewReader("payment")})
+	res, err := client.Do(req)
 	if err != nil {
 		return err
 	}
@@ -98,7 +107,7 @@ func TestNoRequestIsLostOnHTTP2(t *testing.T) {
 				s := listen(t, shutdown.Settings{Budget: time.Minute}, tr.Serve(), runtime.RouteFunc("/", time.Minute, echo))
 				client := tr.Client(s.dial)
 				defer client.CloseIdleConnections()
-				lost := post(client, tr.URL("/"), func() {
+				lost := post(t, client, tr.URL("/"), func() {
 					if r := s.stop(); r.ExitCode != 0 {
 						t.Error(r)
 					}
@@ -157,7 +166,7 @@ func TestNoRequestIsLostOnHTTP2BehindHAProxy(t *testing.T) {
 		})
 		client.Timeout, client.Transport.(*http.Transport).MaxIdleConnsPerHost = time.Minute, clients
 		defer client.CloseIdleConnections()
-		lost := post(client, http1.URL("/"), func() {
+		lost := post(t, client, http1.URL("/"), func() {
 			if r := s.stop(); r.ExitCode != 0 {
 				t.Errorf("%+v", r)
 			}

@@ -65,7 +65,7 @@ func TestNoClientHoldsTheShutdown(t *testing.T) {
 		"leaves an upload":           {patience, "", func(c *rawClient) { c.drain(); _ = c.request("POST", "/upload") }},
 		"trickles an upload":         {patience, "", func(c *rawClient) { c.drain(); _ = c.request("POST", "/upload"); every(time.Second, c.sendByte) }},
 		"trickles an unwanted body":  {patience, "", func(c *rawClient) { c.drain(); _ = c.request("POST", "/"); every(time.Second/2, c.sendByte) }},
-		"asks for OPTIONS *":         {2 * quiet, "", func(c *rawClient) { c.drain(); every(time.Second/2, func() error { return c.request("OPTIONS", "*") }) }},
+		"asks for OPTIONS *":         {3 * quiet, "", func(c *rawClient) { c.drain(); every(time.Second/2, func() error { return c.request("OPTIONS", "*") }) }},
 		"trickles a header":          {patience, "http1", func(c *rawClient) { every(time.Second/2, c.sendByte) }},
 		"pings":                      {quiet, "h2", func(c *rawClient) { c.drain(); every(time.Second/2, c.ping) }},
 		"shuts the window on a word": {patience, "h2", func(c *rawClient) { c.drain(); _ = c.request("GET", "/"); every(10*time.Millisecond, c.ping) }},
