@@ -56,6 +56,7 @@ func newFleet(local *alone, r *store.Replica, lc fx.Lifecycle) *fleet {
 		views: map[*task]*view{}, paused: map[string]bool{}, running: map[string]int64{}, ends: map[string]ending{},
 		removing: map[string]bool{}, removals: make(chan struct{}, 1), promotions: make(chan struct{}, 1),
 	}
+	r.OneOff = f.s.engine.OneOff != "" // before the hook that joins the store
 	lc.Append(fx.StartHook(f.readPauses))
 	return f
 }

@@ -3,6 +3,8 @@ package periodic
 import (
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/lastcall/lastcall/internal/valid"
 	"github.com/lastcall/lastcall/internal/work"
 	"github.com/lastcall/lastcall/internal/zone"
@@ -16,6 +18,7 @@ type options struct {
 	timeout, jitter, backoff            time.Duration
 	retries                             int
 	zone                                *time.Location
+	log                                 *zap.Logger // nil for the scheduler's
 }
 
 // Finish lets a run in progress end by itself. At shutdown it is awaited without

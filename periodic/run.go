@@ -1,6 +1,7 @@
 package periodic
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -37,7 +38,7 @@ func (s *Scheduler) begin(parent context.Context, e *execution, t *task, slot ti
 	if t.everyReplica {
 		e.allowed = s.engine.Notice
 	}
-	if e.plan = (work.Plan{Details: e.run.Details(slot), Log: s.log, Timeout: t.timeout}); t.retries > 0 {
+	if e.plan = (work.Plan{Details: e.run.Details(slot), Log: cmp.Or(t.log, s.log), Timeout: t.timeout}); t.retries > 0 {
 		e.plan.Retry = s.retrier(e)
 	}
 	return nil

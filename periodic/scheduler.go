@@ -66,7 +66,11 @@ func newScheduler(sd *shutdown.Coordinator, log *zap.Logger, state *release.Stat
 		s.mode = newFleet(local, replica, lc)
 	}
 	state.Follow(s.become)
-	wiring.Of(sd).AfterStart(s.start)
+	start := s.start
+	if s.engine.OneOff != "" {
+		start = s.startOneOff
+	}
+	wiring.Of(sd).AfterStart(start)
 	return s
 }
 

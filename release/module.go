@@ -3,12 +3,14 @@ package release
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
 	"go.uber.org/fx"
 	"go.uber.org/zap"
 
+	"github.com/lastcall/lastcall/internal/wiring"
 	"github.com/lastcall/lastcall/internal/work"
 	"github.com/lastcall/lastcall/shutdown"
 )
@@ -83,6 +85,9 @@ func (w *watcher) start(c context.Context) error {
 		<-done
 		return nil
 	})
+	if wiring.Of(w.sd).Engine.OneOff != "" {
+		return w.awaitRole(c)
+	}
 	select {
 	case <-w.answered:
 	case <-time.After(startWait):
@@ -90,6 +95,23 @@ func (w *watcher) start(c context.Context) error {
 	case <-c.Done():
 	}
 	return nil
+}
+
+// awaitRole is for a process that runs one task at once, and so cannot begin as a standby.
+func (w *watcher) awaitRole(c context.Context) error {
+	for {
+		select {
+		case <-w.answered:
+		case <-c.Done():
+			return fmt.Errorf("the role source has given no role: %w", c.Err())
+		}
+		w.mu.Lock()
+		known := w.failing == nil
+		w.mu.Unlock()
+		if known {
+			return nil
+		}
+	}
 }
 
 func (w *watcher) report(role Role, err error) {

@@ -4,6 +4,9 @@ import (
 	"context"
 	"io"
 	"reflect"
+	"slices"
+	"strings"
+	"sync/atomic"
 
 	"go.uber.org/fx"
 	"go.uber.org/fx/fxevent"
@@ -23,8 +26,11 @@ import (
 type app struct {
 	Host
 	sd     *shutdown.Coordinator
+	mux    *Mux
 	server *Server
 	probes *Probes
+
+	development atomic.Bool // read at a signal
 }
 
 // newApp makes the coordinator first, since a signal can come during any
@@ -32,6 +38,9 @@ type app struct {
 func newApp(h Host) *app {
 	if h.Getenv == nil {
 		h.Getenv = func(string) string { return "" }
+	}
+	if h.Environ == nil {
+		h.Environ = func() []string { return nil }
 	}
 	if h.Output == nil {
 		h.Output = io.Discard
@@ -41,13 +50,16 @@ func newApp(h Host) *app {
 	if err != nil { // the start fails with it
 		s.Shutdown = shutdown.DefaultSettings()
 	}
-	return &app{Host: h, sd: shutdown.New(s.Shutdown, newLogger(s, h.Output))}
+	a := &app{Host: h, sd: shutdown.New(s.Shutdown, newLogger(s, h.Output))}
+	a.development.Store(s.Development)
+	wiring.Of(a.sd).Engine.OneOff = s.Run
+	return a
 }
 
-func (a *app) start(c context.Context, opts []fx.Option) error {
-	events, debug := &events{c: c}, &debugLog{sd: a.sd}
-	hooks := &lifecycle{sd: a.sd, events: events}
-	all := []fx.Option{
+// options are the runtime's and then the author's.
+func (a *app) options(events *events, hooks *lifecycle, authors []fx.Option) fx.Option {
+	debug := &debugLog{sd: a.sd}
+	return fx.Options(
 		fx.WithLogger(func() fxevent.Logger { return debug }),
 		fx.Supply(a.sd, env.Source(a.Getenv)),
 		fx.Provide(a.settings, a.logger, newMux, newServer, newProbes, func(s Settings) release.Settings { return s.Release }),
@@ -60,20 +72,55 @@ func (a *app) start(c context.Context, opts []fx.Option) error {
 			func() fx.Shutdowner { return shutdowner{a.sd} },
 		),
 		// Modules are invoked before the root, and this one before the author's.
-		fx.Module("lastcall", fx.Invoke(a.configure, debug.flush, openAdmin, a.assemble)),
-		fx.Options(opts...),
+		fx.Module("lastcall", fx.Invoke(a.configure, debug.flush, a.warnOfUnknownVariables, openAdmin, a.assemble)),
+		fx.Options(authors...),
+		a.schedulerIfOneOff(),
+	)
+}
+
+// schedulerIfOneOff builds the scheduler even for an app without tasks, which it has to refuse.
+func (a *app) schedulerIfOneOff() fx.Option {
+	if wiring.Of(a.sd).Engine.OneOff == "" {
+		return fx.Options()
 	}
+	return fx.Invoke(func(*periodic.Scheduler) {})
+}
+
+func (a *app) start(c context.Context, opts []fx.Option) error {
+	events := &events{c: c}
+	hooks := &lifecycle{sd: a.sd, events: events}
 	var built *fx.App
-	if err := work.Recover(func() error { built = fx.New(all...); return built.Err() }); err != nil {
+	if err := work.Recover(func() error { built = fx.New(a.options(events, hooks, opts)); return built.Err() }); err != nil {
 		return events.explain(err)
 	}
+	events.ignored.warn(a.sd.Log())
 	if built.StopTimeout() != fx.DefaultTimeout {
 		a.sd.Log().Warn("fx.StopTimeout gives way to the budget: set LASTCALL_BUDGET and LASTCALL_CLOSE_GRACE instead")
 	}
 	if err := hooks.start(c, built.StartTimeout()); err != nil {
 		return err
 	}
-	return addServer(a.sd, "http", a.server.Server, a.Listener, a.probes.before)
+	return a.listen()
+}
+
+// listen adds the service's own listener, unless it is off or the process is there for one run.
+func (a *app) listen() error {
+	oneOff := wiring.Of(a.sd).Engine.OneOff != ""
+	if a.server.Addr != env.Off && !oneOff {
+		return a.mux.env.addServer("http", a.server.Server, a.Listener, a.probes.before)
+	}
+	if a.Listener != nil {
+		_ = a.Listener.Close() // so that its clients are refused, rather than left waiting
+	}
+	if oneOff {
+		return nil
+	}
+	level, routes := zap.InfoLevel, len(a.mux.Routes())
+	if routes > 0 {
+		level = zap.WarnLevel
+	}
+	a.sd.Log().Log(level, "LASTCALL_ADDR=off: there is no service listener", zap.Int("routes_not_served", routes))
+	return nil
 }
 
 // extras is what an app may lack.
@@ -90,6 +137,17 @@ func (a *app) settings(e extras) (Settings, error) {
 
 func (a *app) configure(s Settings, log *zap.Logger) {
 	wiring.Of(a.sd).Configure(s.Shutdown, log)
+	a.development.Store(s.Development)
+}
+
+// warnOfUnknownVariables logs no value, since a misspelt name may hold a secret.
+func (a *app) warnOfUnknownVariables() {
+	for _, entry := range slices.Sorted(slices.Values(a.Environ())) {
+		name, _, _ := strings.Cut(entry, "=")
+		if nearest, misspelt := env.Misspelt(name, a.Getenv); misspelt {
+			a.sd.Log().Warn("an unknown variable is ignored", zap.String("variable", name), zap.String("nearest", nearest))
+		}
+	}
 }
 
 // openAdmin makes fx construct the admin listener, if there is one.
@@ -99,8 +157,8 @@ func openAdmin(struct {
 }) {
 }
 
-func (a *app) assemble(s Settings, server *Server, probes *Probes, state *release.State) {
-	a.server, a.probes = server, probes
+func (a *app) assemble(s Settings, mux *Mux, server *Server, probes *Probes, state *release.State) {
+	a.mux, a.server, a.probes = mux, server, probes
 	a.sd.Log().Info("starting", zap.String("service", state.Service()), zap.String("release", state.Name()),
 		zap.Stringer("drain", s.Shutdown.Drain), zap.Stringer("budget", s.Shutdown.Budget), zap.Stringer("close_grace", s.Shutdown.CloseGrace))
 	if s.Shutdown.Immediate {

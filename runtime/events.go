@@ -20,6 +20,7 @@ type events struct {
 	invoked    string
 	failed     string
 	unreadable error // in place of an error that fx must not read
+	ignored    ignored
 }
 
 func (e *events) LogEvent(event fxevent.Event) {
@@ -40,6 +41,7 @@ func (e *events) LogEvent(event fxevent.Event) {
 		e.current.Store(nil)
 		e.check(event.Err)
 	}
+	e.ignored.note(event)
 	e.next.LogEvent(event)
 }
 

@@ -3,6 +3,8 @@ package runtime_test
 import (
 	"context"
 	"errors"
+	"io"
+	"maps"
 	"net/http"
 	"os"
 	"slices"
@@ -22,7 +24,9 @@ import (
 	"github.com/lastcall/lastcall/ctx"
 	"github.com/lastcall/lastcall/periodic"
 	"github.com/lastcall/lastcall/release"
+	"github.com/lastcall/lastcall/release/action"
 	"github.com/lastcall/lastcall/runtime"
+	"github.com/lastcall/lastcall/runtime/admin"
 	"github.com/lastcall/lastcall/runtime/runtimetest"
 	"github.com/lastcall/lastcall/shutdown"
 )
@@ -268,6 +272,71 @@ func TestAuthorsBringTheirOwnLogger(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestWorkLogsThroughTheLoggerOfItsModule(t *testing.T) {
+	say := func(c context.Context) error { ctx.Logger(c).Info("said"); return nil }
+	synctest.Test(t, func(t *testing.T) {
+		var kind *action.Kind[int, int]
+		svc := runtimetest.Env{"LASTCALL_SERVICE": "shop"}.Start(t, tempStore(t), fx.Populate(&kind),
+			periodic.Func("outside", periodic.Delay(time.Hour), say),
+			fx.Module("billing", fx.Provide(newClient),
+				fx.Decorate(func(log *zap.Logger) *zap.Logger { return log.Named("billing") }),
+				runtime.RouteFunc("/", time.Second, func(_ http.ResponseWriter, r *http.Request) { _ = say(r.Context()) }),
+				periodic.Func("func", periodic.Delay(time.Hour), say),
+				periodic.Task("method", periodic.Delay(time.Hour), func(_ *client, c context.Context) error { return say(c) }),
+				action.Func("export", func(c context.Context, n int) (int, error) { return n, say(c) })))
+		if _, err := kind.Submit(t.Context(), 1); err != nil {
+			t.Fatal(err)
+		}
+		svc.Call("GET", "/", "")
+		svc.Advance(time.Second)
+		got := map[string]string{}
+		for _, e := range svc.Log("said") {
+			got[e.Fields["task"]+e.Fields["action"]+e.Fields["route"]] = e.Fields["logger"]
+		}
+		if !maps.Equal(got, map[string]string{"outside": "", "func": "billing", "method": "billing", "export": "billing", "/": "billing"}) {
+			t.Error(got)
+		}
+	})
+}
+
+func TestAnOptionWithNoEffectIsWarnedOf(t *testing.T) {
+	fake := new(strings.Builder)
+	app := fx.Options(fx.Provide(func() io.Writer { return io.Discard }), fx.Invoke(func(io.Writer) {}))
+	same := func(log *zap.Logger) *zap.Logger { return log }
+	for name, tc := range map[string]struct {
+		option fx.Option
+		says   string
+	}{
+		"a fake for an interface":    {fx.Replace(fake), "fx.As(new(Interface))"},
+		"a fake as that interface":   {fx.Replace(fx.Annotate(fake, fx.As(new(io.Writer)))), ""},
+		"a decorator of a fake":      {fx.Decorate(func() *strings.Builder { return fake }), "have the function return the interface"},
+		"a decorator of a type":      {fx.Decorate(fx.Annotate(func() *strings.Builder { return fake }, fx.As(new(io.Writer)))), ""},
+		"a logger in its own module": {fx.Module("logging", fx.Decorate(same)), "move it out of fx.Module"},
+		"a logger for the app":       {fx.Options(fx.Decorate(same)), ""},
+		"a module's fx logger":       {fx.Module("m", fx.NopLogger), "pass it to runtime.Main"},
+		"the app's fx logger":        {fx.NopLogger, ""},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			out := runtimetest.Start(t, app, tc.option).Output()
+			if n := strings.Count(out, "has no effect"); n != min(len(tc.says), 1) || !strings.Contains(out, tc.says) {
+				t.Errorf("%s: %d warnings, want %q", name, n, tc.says)
+			}
+		})
+	}
+}
+
+func TestValidateKnowsTheRuntimesTypesAndCallsNothing(t *testing.T) {
+	app := fx.Options(admin.Module, tempStore(t), runtime.RouteFunc("/", time.Second, http.NotFound),
+		periodic.Task("t", periodic.Every(time.Hour), func(*client, context.Context) error { return nil }),
+		action.Func("export", func(context.Context, int) (int, error) { return 0, nil }))
+	if err := runtime.Validate(app, fx.Provide(failingClient)); err != nil {
+		t.Error(err)
+	}
+	if err := runtime.Validate(app); err == nil || !strings.Contains(err.Error(), "missing type: *runtime_test.client") {
+		t.Error(err)
 	}
 }
 

@@ -33,15 +33,21 @@ func Main(opts ...fx.Option) {
 	signals := make(chan os.Signal, 8)
 	signal.Notify(signals, syscall.SIGTERM, os.Interrupt)
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a closed log must not kill the process
-	host := Host{Signals: signals, Getenv: os.Getenv, Output: os.Stdout, TerminationLog: "/dev/termination-log"}
+	hangups := make(chan os.Signal, 1)
+	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
+		signal.Notify(hangups, syscall.SIGHUP)
+	}
+	host := Host{Signals: signals, Hangups: hangups, Getenv: os.Getenv, Environ: os.Environ, Output: os.Stdout, TerminationLog: "/dev/termination-log"}
 	os.Exit(Run(host, opts...).ExitCode)
 }
 
 // Host is what a service takes from the process around it. Any field can be left out.
 type Host struct {
 	Signals        <-chan os.Signal    // any signal begins the shutdown
-	Listener       net.Listener        // in place of LASTCALL_ADDR; Run closes it
+	Hangups        <-chan os.Signal    // SIGHUP: it is logged, and begins the shutdown only in development
+	Listener       net.Listener        // in place of LASTCALL_ADDR, unless that is off; Run closes it
 	Getenv         func(string) string // nil means an empty environment
+	Environ        func() []string     // lists it as NAME=VALUE, for the warning of unknown variables
 	Output         io.Writer           // of the default logger; nil discards
 	TerminationLog string              // a file for the short report, used if it exists
 }
@@ -63,6 +69,15 @@ func Run(h Host, opts ...fx.Option) shutdown.Report {
 		select {
 		case report := <-done:
 			return report
+		case _, open := <-h.Hangups:
+			switch {
+			case !open:
+				h.Hangups = nil
+			case a.development.Load(): // its terminal has closed
+				a.sd.Stop("SIGHUP")
+			default:
+				a.sd.Log().Info("SIGHUP does not stop the service: send SIGTERM for that")
+			}
 		case sig, open := <-h.Signals:
 			switch {
 			case !open:
@@ -80,4 +95,15 @@ func Run(h Host, opts ...fx.Option) shutdown.Report {
 			}
 		}
 	}
+}
+
+// Validate is fx.ValidateApp with all that the runtime provides. It finds missing
+// types and cycles, and calls no constructor, so it checks no route, task or setting.
+func Validate(opts ...fx.Option) error {
+	a := newApp(Host{})
+	events := &events{c: context.Background()}
+	if err := fx.ValidateApp(a.options(events, &lifecycle{sd: a.sd, events: events}, opts)); err != nil {
+		return events.explain(err)
+	}
+	return nil
 }

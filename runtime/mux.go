@@ -21,17 +21,17 @@ import (
 
 // Route serves a pattern with a method of T, which fx injects. See [Mux.Handle].
 func Route[T any](pattern string, deadline time.Duration, method func(T, http.ResponseWriter, *http.Request)) fx.Option {
-	return fx.Invoke(func(m *Mux, receiver T) error {
+	return fx.Invoke(func(m *Mux, log *zap.Logger, receiver T) error {
 		if method == nil {
-			return m.add(pattern, deadline, nil, false)
+			return m.add(pattern, deadline, log, nil, false)
 		}
-		return m.add(pattern, deadline, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { method(receiver, w, r) }), false)
+		return m.add(pattern, deadline, log, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { method(receiver, w, r) }), false)
 	})
 }
 
 // RouteFunc serves a pattern with a function. See [Mux.Handle].
 func RouteFunc(pattern string, deadline time.Duration, h http.HandlerFunc) fx.Option {
-	return fx.Invoke(func(m *Mux) error { return m.add(pattern, deadline, h, false) })
+	return fx.Invoke(func(m *Mux, log *zap.Logger) error { return m.add(pattern, deadline, log, h, false) })
 }
 
 // Mux is the service's router. Each request on it has a deadline and a logger,
@@ -54,7 +54,7 @@ func newMux(sd *shutdown.Coordinator, log *zap.Logger) *Mux {
 // The deadline works as in [ctx.Deadline], and must be positive or [ctx.Stream].
 // A bad registration fails the service, with exit code 3.
 func (m *Mux) Handle(pattern string, deadline time.Duration, h http.Handler) {
-	if err := m.add(pattern, deadline, h, true); err != nil {
+	if err := m.add(pattern, deadline, m.env.log, h, true); err != nil {
 		m.env.sd.Fail("start", err)
 	}
 }
@@ -93,9 +93,9 @@ var (
 )
 
 // add registers h, which was given as a function unless it is mounted.
-func (m *Mux) add(pattern string, deadline time.Duration, h http.Handler, mounted bool) error {
+func (m *Mux) add(pattern string, deadline time.Duration, log *zap.Logger, h http.Handler, mounted bool) error {
 	r := &route{
-		env: m.env, counts: wiring.Of(m).Add(pattern), deadline: deadline, handler: named(h),
+		env: m.env, log: log.WithOptions(m.env.sd.OnFatal()), counts: wiring.Of(m).Add(pattern), deadline: deadline, handler: named(h),
 		mounted: mounted, plain: !mounted && !strings.HasSuffix(pattern, "/") && !strings.HasSuffix(pattern, "...}"),
 	}
 	err := respond.CheckDeadline(deadline)

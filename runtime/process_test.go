@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"os/signal"
 	"slices"
 	"strings"
 	"syscall"
@@ -22,9 +23,11 @@ import (
 	"github.com/lastcall/lastcall/internal/load"
 	"github.com/lastcall/lastcall/periodic"
 	"github.com/lastcall/lastcall/runtime"
+	"github.com/lastcall/lastcall/runtime/admin"
 	"github.com/lastcall/lastcall/runtime/runtimetest"
 	"github.com/lastcall/lastcall/runtime/worker"
 	"github.com/lastcall/lastcall/shutdown"
+	"github.com/lastcall/lastcall/shutdown/drill"
 )
 
 // The test binary is also the service, in the variant that VARIANT names.
@@ -68,6 +71,7 @@ var variants = map[string]fx.Option{
 		}),
 		fx.Invoke(func(lc fx.Lifecycle, log *zap.Logger) { lc.Append(fx.StopHook(func() { log.Info("hook") })) }),
 	),
+	"admin":       fx.Options(admin.Module, task(func(context.Context) error { return nil })),
 	"stuck task":  task(forever),
 	"stuck hook":  fx.Options(task(func(context.Context) error { return nil }), onStop(forever)),
 	"failed hook": fx.Options(task(func(context.Context) error { return nil }), onStop(func(context.Context) error { return errBoom })),
@@ -157,6 +161,50 @@ func TestSIGTERM(t *testing.T) {
 	}
 }
 
+func TestSIGHUPLosesNothing(t *testing.T) {
+	t.Parallel()
+	const logged = "SIGHUP does not stop the service: send SIGTERM for that"
+	for mode, cause := range map[string]string{"production": "SIGTERM", "development": "SIGHUP"} {
+		t.Run(mode, func(t *testing.T) {
+			t.Parallel()
+			if signal.Ignored(syscall.SIGHUP) {
+				t.Skip("under nohup the service would ignore it too")
+			}
+			p := runtimetest.Exec(t, command("plain", "LASTCALL_ENV="+mode)).Ready()
+			slow := slowRequest(t, p, "300ms")
+			if p.Signal(syscall.SIGHUP); mode == "production" {
+				p.Await(logged)
+				p.Signal(syscall.SIGTERM)
+			}
+			if s, exit := <-slow, p.Wait(); s.Status != 201 || exit.Code != 0 {
+				t.Errorf("%+v, %+v", s, exit)
+			}
+			p.Await("shutdown complete", "cause", cause)
+		})
+	}
+}
+
+func TestAOneOffRunBesideTheLiveService(t *testing.T) {
+	t.Parallel()
+	live := runtimetest.Exec(t, command("admin")).Ready()
+	p := runtimetest.Exec(t, command("admin", "LASTCALL_RUN=t", "LASTCALL_DRAIN=1h", "LASTCALL_ADDR="+live.Addr("http"), "LASTCALL_ADMIN_ADDR="+live.Addr("admin")))
+	if exit := p.Wait(); exit.Code != 0 || strings.Count(p.Output(), `"running"`) != 1 {
+		t.Errorf("%+v", exit)
+	}
+}
+
+func TestTheDrillSaysWhyItHasNothingToLoad(t *testing.T) {
+	t.Parallel()
+	for _, setting := range []string{"LASTCALL_ADDR=off", "LASTCALL_RUN=t"} {
+		cmd := exec.Command("env", setting, os.Args[0]) // as a start script would set it
+		cmd.Env = command("busy").Env
+		name, _, _ := strings.Cut(setting, "=")
+		if _, err := drill.Run(t.Context(), cmd, drill.Options{Slow: "/"}); err == nil || !strings.Contains(err.Error(), "with "+name) {
+			t.Errorf("%s: %v", setting, err)
+		}
+	}
+}
+
 func TestImmediateFailsTheSlowRequest(t *testing.T) {
 	t.Parallel()
 	p := runtimetest.Exec(t, command("plain", "LASTCALL_SHUTDOWN=immediate", "LASTCALL_DRAIN=1h")).Ready()
@@ -182,6 +230,8 @@ func TestExitCodes(t *testing.T) {
 		says         string
 	}{
 		{"busy", "", syscall.SIGINT, 0, `"cause":"SIGINT"`},
+		{"busy", "LASTCALL_RUN=t", syscall.SIGTERM, 1, "task t was cut short"},
+		{"slow start", "LASTCALL_RUN=t", syscall.SIGTERM, 3, "did not run"},
 		{"slow start", "", syscall.SIGTERM, 0, "pool closed"},
 		{"stuck task", short, syscall.SIGTERM, 1, `"msg":"workers did not finish in time","workers":["task t"]`},
 		{"stuck hook", short, syscall.SIGTERM, 1, `"reason":"did not finish in time"`},
@@ -192,6 +242,7 @@ func TestExitCodes(t *testing.T) {
 		{"constructor", "", nil, 3, `"error":"runtime_test.failingClient: boom"`},
 		{"plain", "LASTCALL_ADDR=" + taken.Addr().String(), nil, 3, "address already in use"},
 		{"plain", "LASTCALL_BUDGET=20", nil, 3, "LASTCALL_BUDGET"},
+		{"asked", "LASTCALL_BUGDET=5s", nil, 42, `"variable":"LASTCALL_BUGDET","nearest":"LASTCALL_BUDGET"`},
 		{"worker", "", nil, 3, `"cause":"worker w failed"`},
 		{"asked", "", nil, 42, `"exit_code":42`},
 	} {

@@ -48,6 +48,7 @@ func (s *serving) setDeadline(route *routes.Route, d time.Duration) {
 // route is a pattern of the Mux.
 type route struct {
 	env      *serving
+	log      *zap.Logger // the author's, as the route's fx.Module has it
 	counts   *routes.Route
 	deadline time.Duration
 	handler  http.Handler
@@ -56,7 +57,7 @@ type route struct {
 }
 
 func (rt *route) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
-	w, req := respond.Wrap(rw, r), rt.env.newRequest(r, rt.counts.Name)
+	w, req := respond.Wrap(rw, r), rt.env.newRequest(r, rt.log, rt.counts.Name)
 	run, err := wiring.Of(rt.env.sd).Engine.Admit(&req.scope, work.Work{Kind: work.Request, Name: rt.counts.Name})
 	if err != nil {
 		w.Refuse(http.StatusServiceUnavailable)
@@ -73,7 +74,7 @@ func (rt *route) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
 
 // serveUnrouted serves a request before, or without, a route of the Mux.
 func (s *serving) serveUnrouted(w *respond.Writer, r *http.Request, h http.Handler) {
-	req := s.newRequest(r, "")
+	req := s.newRequest(r, s.log, "")
 	defer req.done()
 	req.answerPanic(w, work.Recover(func() error { req.serve(w, r, 0, h); return nil }))
 }
@@ -91,9 +92,9 @@ type request struct {
 	deadline time.Duration
 }
 
-func (s *serving) newRequest(r *http.Request, route string) *request {
+func (s *serving) newRequest(r *http.Request, log *zap.Logger, route string) *request {
 	req := &request{env: s}
-	req.exchange.Context, req.exchange.Owner = req.scope.Init(r.Context(), s.log, route, r.Header["X-Request-Id"]), req
+	req.exchange.Context, req.exchange.Owner = req.scope.Init(r.Context(), log, route, r.Header["X-Request-Id"]), req
 	return req
 }
 

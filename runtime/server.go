@@ -11,7 +11,6 @@ import (
 	"github.com/lastcall/lastcall/internal/drain"
 	"github.com/lastcall/lastcall/internal/respond"
 	"github.com/lastcall/lastcall/internal/routes"
-	"github.com/lastcall/lastcall/internal/wiring"
 	"github.com/lastcall/lastcall/shutdown"
 )
 
@@ -38,26 +37,26 @@ func limit(srv *http.Server) {
 // shutdown as the service's own server. Call it from a constructor or an fx.Invoke.
 func AddServer(sd *shutdown.Coordinator, name string, srv *http.Server) error {
 	limit(srv)
-	return addServer(sd, name, srv, nil, func(h http.Handler) http.Handler { return h })
+	env := newServing(sd, sd.Log().With(zap.String("listener", name)), new(routes.Table))
+	return env.addServer(name, srv, nil, func(h http.Handler) http.Handler { return h })
 }
 
-func addServer(sd *shutdown.Coordinator, name string, srv *http.Server, socket net.Listener, outermost func(http.Handler) http.Handler) error {
-	d := drain.New(srv, wiring.Of(sd).Budget())
+func (s *serving) addServer(name string, srv *http.Server, socket net.Listener, outermost func(http.Handler) http.Handler) error {
+	d := drain.New(srv, s.budget())
 	serve := func(l net.Listener) error {
-		log := sd.Log().With(zap.String("listener", name))
+		log := s.sd.Log().With(zap.String("listener", name))
 		if srv.ErrorLog == nil {
 			srv.ErrorLog, _ = zap.NewStdLogAt(log, zap.WarnLevel)
 		}
-		env := newServing(sd, log, new(routes.Table))
 		_, direct := srv.Handler.(*Mux)
 		h := outermost(cmp.Or[http.Handler](srv.Handler, http.DefaultServeMux))
 		return d.Serve(l, log, func(w *respond.Writer, r *http.Request) {
 			if direct {
 				h.ServeHTTP(w, r)
 			} else {
-				env.serveUnrouted(w, r, h)
+				s.serveUnrouted(w, r, h)
 			}
 		})
 	}
-	return sd.AddListener(name, shutdown.Listener{Addr: srv.Addr, Socket: socket, Serve: serve, Stop: d.Stop, Exact: true, Close: d.Close})
+	return s.sd.AddListener(name, shutdown.Listener{Addr: srv.Addr, Socket: socket, Serve: serve, Stop: d.Stop, Exact: true, Close: d.Close})
 }

@@ -17,8 +17,9 @@ import (
 // Settings are those of the whole service.
 type Settings struct {
 	Development bool          // LASTCALL_ENV=development: no drain wait, console logs, loopback address
-	Addr        string        // LASTCALL_ADDR
+	Addr        string        // LASTCALL_ADDR; "off" means no service listener
 	LogLevel    zapcore.Level // LASTCALL_LOG_LEVEL, for the default logger
+	Run         string        // LASTCALL_RUN: the one task to run before exiting; Defaults cannot set it
 	Shutdown    shutdown.Settings
 	Release     release.Settings
 }
@@ -45,7 +46,7 @@ func LoadSettings(getenv func(string) string, defaults func(*Settings)) (Setting
 	}
 	err := errors.Join(
 		mode,
-		env.Read(getenv, "LASTCALL_ADDR", &s.Addr, env.Addr),
+		env.Read(getenv, "LASTCALL_ADDR", &s.Addr, parseAddr),
 		env.Read(getenv, "LASTCALL_LOG_LEVEL", &s.LogLevel, parseLevel),
 		readTiming(getenv, "LASTCALL_DRAIN", &s.Shutdown.Drain, 0),
 		readTiming(getenv, "LASTCALL_BUDGET", &s.Shutdown.Budget, time.Millisecond),
@@ -53,6 +54,10 @@ func LoadSettings(getenv func(string) string, defaults func(*Settings)) (Setting
 		env.Read(getenv, "LASTCALL_SHUTDOWN", &s.Shutdown.Immediate, env.Either("graceful", "immediate")),
 		s.Release.Load(getenv),
 	)
+	// It must be known before any code runs, or a signal could end the process with 0.
+	if s.Run = strings.TrimSpace(getenv("LASTCALL_RUN")); s.Run != "" {
+		s.Shutdown.Drain = 0
+	}
 	return s, err
 }
 
@@ -63,6 +68,17 @@ func readTiming(getenv env.Source, name string, d *time.Duration, least time.Dur
 		err = &env.Error{Name: name, Value: d.String(), Err: fmt.Errorf("want at least %v and at most 30 days", least)}
 	}
 	return err
+}
+
+func parseAddr(s string) (string, error) {
+	if strings.EqualFold(s, env.Off) {
+		return env.Off, nil
+	}
+	addr, err := env.Addr(s)
+	if err != nil {
+		return "", fmt.Errorf("%w; or %q", err, env.Off)
+	}
+	return addr, nil
 }
 
 func parseLevel(s string) (zapcore.Level, error) {

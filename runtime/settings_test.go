@@ -1,14 +1,19 @@
 package runtime_test
 
 import (
+	"errors"
+	"net/http"
 	"strings"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"go.uber.org/fx"
 
+	"github.com/lastcall/lastcall/periodic"
 	"github.com/lastcall/lastcall/runtime"
+	"github.com/lastcall/lastcall/runtime/admin"
 	"github.com/lastcall/lastcall/runtime/runtimetest"
 	"github.com/lastcall/lastcall/shutdown"
 )
@@ -55,4 +60,50 @@ func TestDevelopmentLogsForPeople(t *testing.T) {
 			t.Error(r.Stages)
 		}
 	})
+}
+
+func TestAnUnknownVariableIsWarnedOfWithoutItsValue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		svc := runtimetest.Env{"LASTCALL_ADMIN_TOKN": "hunter2", "LASTCALL_SERVICE": "shop", "LASTCALL_PORT": "tcp://10.0.0.7:80"}.Start(t)
+		warned := svc.Log("an unknown variable is ignored")
+		if len(warned) != 1 || warned[0].Fields["nearest"] != "LASTCALL_ADMIN_TOKEN" || strings.Contains(svc.Output(), "hunter2") {
+			t.Error(warned)
+		}
+	})
+}
+
+func TestWithTheAddressOffTheAdminListenerAnswersTheProbes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var tr trail
+		svc := runtimetest.Env{"LASTCALL_ADDR": "Off"}.Start(t, admin.Module,
+			runtime.RouteFunc("/", time.Second, http.NotFound), periodic.Func("t", periodic.Delay(time.Hour), tr.step("ran")))
+		probe := func(path string, status int) {
+			t.Helper()
+			svc.Advance(time.Second)
+			res, err := svc.Admin.Get("http://localhost" + path)
+			if err != nil || res.StatusCode != status {
+				t.Fatal(path, res, err)
+			}
+			_ = res.Body.Close()
+		}
+		probe("/ready", 200)
+		if res := svc.Call("GET", "/live", ""); !errors.Is(res.Err, syscall.ECONNREFUSED) || !strings.Contains(svc.Output(), `"routes_not_served":1`) {
+			t.Errorf("%+v", res)
+		}
+		svc.Signal(syscall.SIGTERM)
+		probe("/ready", 503)
+		probe("/live", 200)
+		want(t, svc.Wait(), 0)
+		tr.want(t, "ran")
+	})
+}
+
+func TestSIGHUPFollowsTheModeThatCodeSets(t *testing.T) {
+	for development, cause := range map[bool]string{false: "SIGTERM", true: "SIGHUP"} {
+		synctest.Test(t, func(t *testing.T) {
+			svc := runtimetest.Start(t, runtime.Defaults(func(s *runtime.Settings) { s.Development = development }))
+			svc.Signal(syscall.SIGHUP)
+			want(t, svc.Stop(), 0, "after "+cause)
+		})
+	}
 }

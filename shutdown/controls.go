@@ -3,6 +3,7 @@ package shutdown
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -19,7 +20,9 @@ type controls struct {
 	Engine *work.Engine
 	// Fatal blocks its goroutine until this is closed. Set it before any work runs.
 	AfterFatal <-chan struct{}
-	sd         *Coordinator
+	// OneOffSucceeded is set when the run of Engine.OneOff has. Without it the exit code is never 0.
+	OneOffSucceeded atomic.Bool
+	sd              *Coordinator
 }
 
 // Configure replaces the settings and the logger, for a Coordinator that had to

@@ -89,8 +89,19 @@ func (sd *Coordinator) Run(start func(context.Context) error, terminationLog str
 	}
 	<-sd.Stopping()
 	sd.stop()
+	sd.requireOneOff()
 	sd.exit()
 	return sd.publish(terminationLog)
+}
+
+// requireOneOff fails a process that was started for one run, and would exit 0 without it.
+func (sd *Coordinator) requireOneOff() {
+	if sd.engine.OneOff == "" || wiring.Of(sd).OneOffSucceeded.Load() {
+		return
+	}
+	if r := sd.report(); r.ExitCode == ExitClean {
+		sd.Fail("start", fmt.Errorf("task %q did not run: the shutdown began first, by %s", sd.engine.OneOff, r.Cause))
+	}
 }
 
 func (sd *Coordinator) start(run *work.Run, start func(context.Context) error) {

@@ -41,6 +41,7 @@ type listener struct {
 
 // AddListener adds a server. Its socket opens after the OnStart hooks, and it
 // stops alongside the service's own. Call it from a constructor or OnStart hook.
+// Under LASTCALL_RUN it is neither served nor stopped.
 func (sd *Coordinator) AddListener(name string, l Listener) error {
 	sd.mu.Lock()
 	defer sd.mu.Unlock()
@@ -59,8 +60,12 @@ func (sd *Coordinator) AddListener(name string, l Listener) error {
 func (sd *Coordinator) open(c context.Context) (err error) {
 	sd.mu.Lock()
 	sd.opening = true
+	listeners := sd.listeners
 	sd.mu.Unlock()
-	for _, l := range sd.listeners {
+	if sd.engine.OneOff != "" {
+		listeners = nil
+	}
+	for _, l := range listeners {
 		if l.Socket == nil {
 			if l.Socket, err = new(net.ListenConfig).Listen(c, "tcp", l.Addr); err != nil {
 				return fmt.Errorf("%v: %w", l.work, err)
@@ -77,14 +82,16 @@ func (sd *Coordinator) open(c context.Context) (err error) {
 		sd.mu.Unlock()
 		return nil
 	}
-	sd.opened = sd.listeners
+	sd.opened = listeners
 	close(sd.engine.Started)
 	for _, l := range sd.opened {
 		go sd.serve(l)
 	}
 	sd.stage.Store(int32(Ready))
 	sd.mu.Unlock()
-	sd.Log().Info("ready")
+	if sd.engine.OneOff == "" {
+		sd.Log().Info("ready")
+	}
 	return nil
 }
 

@@ -78,7 +78,7 @@ func Check(c context.Context, paths []string, o Options) (Report, error) {
 	}
 	workloads := in.workloads()
 	if len(workloads) == 0 {
-		return Report{}, errors.New("the input has no Deployment, StatefulSet, DaemonSet, Pod or Argo Rollout to check")
+		return Report{}, errors.New("the input has no Deployment, StatefulSet, DaemonSet, Pod or Argo Rollout to check, and no Job or CronJob that sets " + envRun)
 	}
 	if err := choose(workloads, o.Containers); err != nil {
 		return Report{}, err
@@ -122,8 +122,12 @@ func (w *workload) check() bool {
 		s := k.checkSettings()
 		ahead = ahead.alongside(k.checkTiming(s, ahead))
 		k.checkSpelling()
-		k.checkProbes()
-		k.checkReach(s)
+		if k.oneOff() {
+			k.checkOneOff()
+		} else {
+			k.checkProbes(s)
+			k.checkReach(s)
+		}
 		roleFile, _ := s.Release.RoleFile()
 		k.checkRoleFile(roleFile)
 		k.checkUser()

@@ -10,7 +10,7 @@ import (
 
 func TestWhereTheBudgetComesFrom(t *testing.T) {
 	objects := configMap("a", "LASTCALL_BUDGET: 1s, BUDGET: 2s, N: '3', 8080: port, RAW: $(N)s") +
-		configMap("b", "LASTCALL_BUDGET: 4s") +
+		configMap("b", "LASTCALL_BUDGET: 4s") + configMap("short", "BUDGET: 2s") +
 		configMap("far, namespace: other", "LASTCALL_BUDGET: 5s") +
 		configMap("twin", "LASTCALL_BUDGET: 6s") + configMap("twin", "LASTCALL_BUDGET: 6s") +
 		configMap("torn", "LASTCALL_BUDGET: 6s") + configMap("torn", "LASTCALL_BUDGET: 7s") +
@@ -33,7 +33,7 @@ func TestWhereTheBudgetComesFrom(t *testing.T) {
 		{name: "env over envFrom", container: env("LASTCALL_BUDGET=10s") + ", " + from("a"), budget: 10},
 		{name: "an empty env over envFrom", container: env("LASTCALL_BUDGET=") + ", " + from("a"), budget: 20},
 		{name: "the later env", container: env("LASTCALL_BUDGET=1h", "LASTCALL_BUDGET=10s"), budget: 10},
-		{name: "a prefix", container: "envFrom: [{prefix: LASTCALL_, configMapRef: {name: a}}]", budget: 2},
+		{name: "a prefix", container: "envFrom: [{prefix: LASTCALL_, configMapRef: {name: short}}]", budget: 2},
 		{name: "another prefix", container: "envFrom: [{prefix: DB_, configMapRef: {name: a}}, {prefix: DB_, secretRef: {name: absent}}]", budget: 20},
 		{name: "a key", container: key("configMapKeyRef: {name: a, key: BUDGET}"), budget: 2},
 		{name: "a missing key", container: key("configMapKeyRef: {name: a, key: NO}"), budget: unknown, want: "fail setting"},

@@ -85,6 +85,12 @@ func TestFindings(t *testing.T) {
 		{"swapped letters", "warn misspelt", container + ".env[LASTCALL_BUGDET]", in(env("LASTCALL_BUGDET=5s")),
 			in(env("LASTCALL_PORT=1", "LASTCALL_SERVICE_HOST=a", "LASTCALL_SERVICE_PORT=1", "LASTCALL_PORT_80_TCP=a", "LASTCALL_STORE=a"))},
 		{"lower case", "warn misspelt", container + ".env[LASTCALL_loglevel]", in(env("LASTCALL_loglevel=warn")), in(env("LASTCALL_LOG_LEVEL=warn"))},
+		{"no such setting", "warn misspelt", container + ".env[LASTCALL_TIMEOUT]", in(env("LASTCALL_TIMEOUT=5s")), in(env("TIMEOUT=5s"))},
+		{"one run in a Deployment", "fail one-off", container + ".env[LASTCALL_RUN]", in(env("LASTCALL_RUN=report")), in(env("LASTCALL_RUN="))},
+		{"probe with the address off", "warn probe-address", container + ".livenessProbe.httpGet.port", probing("8080", "LASTCALL_ADDR=off"),
+			probing("8081", "LASTCALL_ADDR=off", "LASTCALL_DRAIN=0s", "LASTCALL_ADMIN_ADDR=:8081", "LASTCALL_ADMIN_TOKEN=t")},
+		{"no readiness with the address off", "warn no-readiness", container + ".readinessProbe",
+			in(env("LASTCALL_ADDR=off") + ", readinessProbe: null"), in(env("LASTCALL_ADDR=off"))},
 		{"readiness on /live", "warn readiness-on-live", container + ".readinessProbe", in("readinessProbe: " + probe), in("startupProbe: " + probe)},
 		{"probe of loopback", "warn probe-address", container + ".env[LASTCALL_ADDR]",
 			probing("8080", "LASTCALL_ADDR=localhost:8080"), probing("8080", "LASTCALL_ADDR=0.0.0.0:8080")},
@@ -151,4 +157,22 @@ func TestAnAutoscalerSetsTheLeastReplicas(t *testing.T) {
 	expect(t, check(t, app{spec: strategy}.String()+hpa("web", "2"), chart.Options{}))
 	expect(t, check(t, app{spec: strategy}.String()+hpa("other", "2"), chart.Options{}), "warn strategy")
 	expect(t, check(t, app{spec: "replicas: 5, " + strategy}.String()+hpa("web", "1"), chart.Options{}), "warn strategy")
+}
+
+func TestACronJobIsCheckedIfItRunsATask(t *testing.T) {
+	cronJob := func(grace, container string) string {
+		return "---\n{apiVersion: batch/v1, kind: CronJob, metadata: {name: report}, spec: {jobTemplate: {spec: {template: {spec: " +
+			"{restartPolicy: Never, terminationGracePeriodSeconds: " + grace + ", containers: [{name: app, " + container + "}]}}}}}}\n"
+	}
+	run := env("LASTCALL_RUN=report")
+	for manifest, want := range map[string]string{
+		cronJob("24", run): "", // with no drain wait, and no readiness probe
+		cronJob("23", run): "fail grace-period",
+		cronJob("30", "env: [{name: LASTCALL_RUN, valueFrom: {fieldRef: {fieldPath: metadata.name}}}]"): "",
+		cronJob("30", run+", livenessProbe: {httpGet: {path: /live, port: 8080}}"):                      "fail one-off",
+		cronJob("1", env("LASTCALL_STORE=a")) + app{}.String():                                          "",
+		app{kind: "Job", container: run}.String():                                                       "",
+	} {
+		expect(t, check(t, manifest, chart.Options{}), list(want)...)
+	}
 }

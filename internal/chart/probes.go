@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/lastcall/lastcall/internal/env"
 )
 
 // These match a URL in a command, or a probe's path, that ends in /ready or /live.
@@ -19,11 +21,15 @@ func asksFor(probe field, url *regexp.Regexp) bool {
 	return slices.ContainsFunc(append(probe.get("exec", "command").texts(), probe.get("httpGet", "path").text()), url.MatchString)
 }
 
-func (k *container) checkProbes() {
-	if probe := k.spec.get("readinessProbe"); !probe.filled() {
+func (k *container) checkProbes(s settings) {
+	switch probe := k.spec.get("readinessProbe"); {
+	case !probe.filled() && s.Addr == env.Off:
+		k.find(Warn, "no-readiness", probe, "with no readiness probe, an update goes on before the service has started",
+			"add a readinessProbe with httpGet on /ready, on the admin listener")
+	case !probe.filled():
 		k.find(Fail, "no-readiness", probe, "with no readiness probe, the pod gets traffic before the service has started",
 			"add a readinessProbe with httpGet on /ready")
-	} else if asksFor(probe, liveURL) {
+	case asksFor(probe, liveURL):
 		k.find(Warn, "readiness-on-live", probe, "/live answers 200 even when the service wants no traffic", "probe /ready")
 	}
 	if probe := k.spec.get("livenessProbe"); asksFor(probe, readyURL) {
@@ -38,7 +44,11 @@ func (k *container) checkReach(s settings) {
 	addr, admin := k.env.lookup(envAddr), k.env.lookup(envAdminAddr)
 	host, port, err := net.SplitHostPort(strings.TrimSpace(addr.value))
 	adminHost, adminPort, _ := net.SplitHostPort(cmp.Or(strings.TrimSpace(admin.value), "127.0.0.1:8081"))
-	if err != nil || addr.unknown != "" || s.unsettled[envAddr] {
+	neither, fix := " is neither that of "+envAddr+" nor the admin one", "probe the port of "+envAddr
+	if s.Addr == env.Off {
+		neither, fix = " is not the admin one, and "+envAddr+" is off", "probe the admin listener, with "+envAdminAddr+"=:"+adminPort+" and "+envAdminToken
+	}
+	if err != nil && s.Addr != env.Off || addr.unknown != "" || s.unsettled[envAddr] {
 		return
 	}
 	for _, key := range []string{"startupProbe", "readinessProbe", "livenessProbe"} {
@@ -60,9 +70,9 @@ func (k *container) checkReach(s settings) {
 			}
 		case admin.unknown != "" || s.unsettled[envAdminAddr]:
 		case asked != adminPort:
-			k.find(Warn, rule, get.get("port"), "port "+asked+" is neither that of "+envAddr+" nor the admin one", "probe the port of "+envAddr)
+			k.find(Warn, rule, get.get("port"), "port "+asked+neither, fix)
 		case loopback(adminHost):
-			k.find(Warn, rule, get.get("port"), "the admin listener"+unseen, "probe the port of "+envAddr)
+			k.find(Warn, rule, get.get("port"), "the admin listener"+unseen, fix)
 		}
 	}
 }

@@ -248,7 +248,7 @@ const autoscaler = "HorizontalPodAutoscaler"
 
 // kinds are the workloads, and what they can refer to.
 var kinds = []string{
-	"Deployment", "StatefulSet", "DaemonSet", "Pod", "Rollout",
+	"Deployment", "StatefulSet", "DaemonSet", "Pod", "Job", "CronJob", "Rollout",
 	"ReplicaSet", "PodTemplate", "ConfigMap", "Secret", autoscaler,
 }
 

@@ -18,6 +18,7 @@ const (
 	envShutdown   = "LASTCALL_SHUTDOWN"
 	envRole       = "LASTCALL_ROLE"
 	envAddr       = "LASTCALL_ADDR"
+	envRun        = "LASTCALL_RUN"
 	envAdminAddr  = "LASTCALL_ADMIN_ADDR"
 	envAdminToken = "LASTCALL_ADMIN_TOKEN"
 )
@@ -92,6 +93,9 @@ func (k *container) checkSettings() settings {
 func (k *container) checkResolved(s settings) {
 	var guessed []string
 	timings := []string{envDrain, envBudget, envCloseGrace}
+	if k.oneOff() {
+		timings = timings[1:]
+	}
 	modes := []string{envMode, envShutdown}
 	if slices.ContainsFunc(k.spec.get("volumeMounts").items(), func(m field) bool { return subPath(m).exists() }) {
 		modes = append(modes, envRole)

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"math"
 	"time"
+
+	"github.com/lastcall/lastcall/internal/env"
 )
 
 // margin allows for the signal to arrive and the process to be reaped.
@@ -59,6 +61,9 @@ func (k *container) checkTiming(s settings, ahead span) (end span) {
 		wait, waitName = wait.alongside(ahead), "other containers"
 	}
 	drain := setting(envDrain, s.Shutdown.Drain)
+	if k.oneOff() {
+		drain = span{}
+	}
 
 	grace := k.pod.get("terminationGracePeriodSeconds")
 	t := Timing{Container: k.name, Grace: grace.number(30)}
@@ -83,7 +88,7 @@ func (k *container) checkTiming(s settings, ahead span) (end span) {
 		}
 		k.find(Fail, "grace-period", grace, fmt.Sprintf("container %s needs %ds to stop, and is killed after %ds", k.name, t.Needs, t.Grace), fix)
 	}
-	if wait == (span{}) && drain == (span{}) && !s.Development {
+	if wait == (span{}) && drain == (span{}) && !s.Development && !k.oneOff() && s.Addr != env.Off {
 		at := k.env.lookup(envDrain).at
 		if at.obj == nil {
 			at = k.spec.get("env")

@@ -45,18 +45,28 @@ func (in *input) workloads() []*workload {
 			w.template = templateOf(from)
 		case slices.Contains([]string{"Deployment", "StatefulSet", "DaemonSet", "Rollout"}, o.kind):
 			w.template = templateOf(o)
+		case w.isJob():
+			w.template = templateOf(o)
 		default:
 			continue
 		}
-		w.readPod()
+		if w.readPod(); w.isJob() && !slices.ContainsFunc(w.containers, (*container).oneOff) {
+			o.err = nil // it runs another program, so its faults are not for this check
+			continue
+		}
 		all = append(all, w)
 	}
 	return slices.DeleteFunc(all, func(w *workload) bool { return lent[w.root.obj] })
 }
 
+func (w *workload) isJob() bool { return w.root.obj.kind == "Job" || w.root.obj.kind == "CronJob" }
+
 func templateOf(o *object) field {
-	if o.kind == "PodTemplate" {
+	switch o.kind {
+	case "PodTemplate":
 		return o.root.get("template")
+	case "CronJob":
+		return o.root.get("spec", "jobTemplate", "spec", "template")
 	}
 	return o.root.get("spec", "template")
 }

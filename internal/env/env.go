@@ -59,6 +59,9 @@ func Either(no, yes string) func(string) (bool, error) {
 	}
 }
 
+// Off is the value of LASTCALL_ADDR for a service without a listener of its own.
+const Off = "off"
+
 // Addr parses a listening address.
 func Addr(s string) (string, error) {
 	_, port, err := net.SplitHostPort(s)

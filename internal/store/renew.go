@@ -117,9 +117,10 @@ func (r *Replica) renew(c context.Context, follows bool) (active string, firstEx
 			return "", 0, err
 		}
 	}
-	stmt := SQL(renewSQL, id, r.Service, r.Role(), follows, time.Duration(r.Term).Microseconds())
+	release, role := r.shown()
+	stmt := SQL(renewSQL, id, r.Service, role, follows && !r.OneOff, time.Duration(r.Term).Microseconds())
 	if l == nil {
-		stmt = SQL(joinSQL, append(stmt.Args, r.Release, r.started)...)
+		stmt = SQL(joinSQL, append(stmt.Args, release, r.started)...)
 	}
 
 	var now, started Time

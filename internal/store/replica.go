@@ -22,6 +22,7 @@ type Replica struct {
 	DB               DB
 	Service, Release string
 	Role             func() string // shown by `lastcall status`
+	OneOff           bool          // it is there for one run, and is no replica of its release
 	Term             Term
 	Log              *zap.Logger
 

@@ -34,6 +34,12 @@ type Task struct {
 	Crashes Crashes // before that claim
 }
 
+// fields are where taskColumns go.
+func (t *Task) fields() []any {
+	return []any{&t.Name, &t.Schedule, (*int64)(&t.Mark), &t.Paused, &t.Triggered, &t.Owed, &t.Token, &t.Holder, &t.Orphaned, &t.Release,
+		(*int64)(&t.Slot), (*int64)(&t.Started), &t.Lost, &t.Uncounted, &t.Crashes.Count, &t.Crashes.Unexplained, (*int64)(&t.Crashes.Age)}
+}
+
 // The JSON keys of what a round sends differ from the columns of lastcall_tasks,
 // so that its SQL need not qualify either.
 
@@ -211,10 +217,7 @@ func (r *Replica) ExchangeTasks(c context.Context, round TaskRound) (TaskAnswer,
 	if len(round.Claims) > 0 {
 		stmts = append(stmts, SQL(r.claimSQL(), Rows(round.Claims), round.Lease, r.Release))
 	}
-	read := Collect(&a.Tasks, func(t *Task) []any {
-		return []any{&t.Name, &t.Schedule, (*int64)(&t.Mark), &t.Paused, &t.Triggered, &t.Owed, &t.Token, &t.Holder, &t.Orphaned, &t.Release,
-			(*int64)(&t.Slot), (*int64)(&t.Started), &t.Lost, &t.Uncounted, &t.Crashes.Count, &t.Crashes.Unexplained, (*int64)(&t.Crashes.Age)}
-	})
+	read := Collect(&a.Tasks, (*Task).fields)
 	if len(round.Look) > 0 {
 		stmts = append(stmts, SQL(lookSQL, Rows(round.Look)).Each(read))
 	}

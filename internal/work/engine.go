@@ -19,6 +19,8 @@ type Engine struct {
 	// ListenersIdle is closed when nothing is Serving after ListenersClosed, and
 	// Idle when nothing at all runs after WorkersCancelled.
 	ListenersIdle, Idle chan struct{}
+	// OneOff is the task of LASTCALL_RUN, or "". Set it before any work is admitted.
+	OneOff string
 
 	endNotice context.CancelCauseFunc
 	created   time.Time
@@ -86,7 +88,7 @@ func (e *Engine) Admit(parent context.Context, w Work) (*Run, error) {
 }
 
 // Go admits w, and calls f on a new goroutine once the service has started. If
-// it never does, f is not called. The run is done when f has returned.
+// it never does, or only for a OneOff, f is not called. The run is done when f has returned.
 func (e *Engine) Go(parent context.Context, w Work, f func(*Run)) error {
 	run, err := e.Admit(parent, w)
 	if err != nil {
@@ -94,7 +96,7 @@ func (e *Engine) Go(parent context.Context, w Work, f func(*Run)) error {
 	}
 	go func() {
 		defer run.Done()
-		if e.AwaitStart() {
+		if e.AwaitStart() && e.OneOff == "" {
 			f(run)
 		}
 	}()

@@ -18,6 +18,7 @@ import (
 	"fmt"
 
 	"go.uber.org/fx"
+	"go.uber.org/zap"
 )
 
 // Kind submits and looks up the operations of one kind of action. Inject it as
@@ -46,8 +47,8 @@ func Func[In, Out any](name string, run func(context.Context, In) (Out, error), 
 
 // provide does not depend on the receiver, so the receiver can depend on its Kind.
 func provide[In, Out any](name string, opts []Option) fx.Option {
-	return fx.Provide(fx.Annotate(func(r *Runner) (*Kind[In, Out], error) {
-		k, err := newKind(r, name, opts)
+	return fx.Provide(fx.Annotate(func(r *Runner, log *zap.Logger) (*Kind[In, Out], error) {
+		k, err := newKind(r, name, log, opts)
 		if err != nil {
 			return nil, fmt.Errorf("action %q: %w", name, err)
 		}

@@ -91,7 +91,7 @@ func (r *Runner) execute(cl *claim) {
 			return
 		}
 	}
-	plan := &work.Plan{Details: cl.details(), Log: r.log.WithLazy(zap.String("operation", cl.ID)), Timeout: cl.kind.timeout}
+	plan := &work.Plan{Details: cl.details(), Log: cl.kind.log.WithLazy(zap.String("operation", cl.ID)), Timeout: cl.kind.timeout}
 	cl.running.Execute(plan, func(c context.Context) (err error) {
 		output, err = cl.kind.run(c, cl.Input)
 		return err

@@ -34,8 +34,7 @@ type Runner struct {
 	replica    *store.Replica
 	sd         *shutdown.Coordinator
 	engine     *work.Engine
-	log        *zap.Logger // the author's, for the actions themselves
-	kinds      []*kind     // fixed by the start
+	kinds      []*kind // fixed by the start
 	wake       chan struct{}
 	submitting atomic.Int64
 
@@ -66,6 +65,7 @@ type kind struct {
 	options
 	runner *Runner
 	name   string
+	log    *zap.Logger // the author's, as the kind's fx.Module has it
 	run    func(c context.Context, input string) (result string, err error)
 
 	// Guarded by the Runner's lock.
@@ -79,9 +79,9 @@ type kind struct {
 func (k *kind) free() int                   { return k.concurrency - k.busy }
 func (k *kind) waiting(now store.Time) bool { return k.due != 0 && k.due <= now }
 
-func newRunner(replica *store.Replica, state *release.State, sd *shutdown.Coordinator, log *zap.Logger) *Runner {
+func newRunner(replica *store.Replica, state *release.State, sd *shutdown.Coordinator) *Runner {
 	r := &Runner{
-		replica: replica, sd: sd, engine: wiring.Of(sd).Engine, log: log.WithOptions(sd.OnFatal()),
+		replica: replica, sd: sd, engine: wiring.Of(sd).Engine,
 		wake: make(chan struct{}, 1), held: map[store.ActionClaim]*claim{}, batch: firstBatch,
 	}
 	*wiring.Of(r) = store.Operations{DB: replica.DB, Service: replica.Service}
@@ -91,7 +91,7 @@ func newRunner(replica *store.Replica, state *release.State, sd *shutdown.Coordi
 		Doing:      "claim and end operations",
 		Wake:       r.wake,
 		Flags:      map[string]*atomic.Bool{store.PendingTopic: &r.lookWanted, store.CancelledTopic: &r.checkWanted},
-		AwaitStart: func() bool { return r.engine.AwaitStart() && len(r.kinds) > 0 },
+		AwaitStart: func() bool { return r.engine.AwaitStart() && len(r.kinds) > 0 && r.engine.OneOff == "" },
 		Round:      r.round,
 		Tidy:       r.tidy,
 		Unrecorded: func() int {
@@ -111,7 +111,7 @@ func (r *Runner) tidy(c context.Context) {
 	r.replica.TidyActions(c, every)
 }
 
-func newKind(r *Runner, name string, opts []Option) (*kind, error) {
+func newKind(r *Runner, name string, log *zap.Logger, opts []Option) (*kind, error) {
 	switch {
 	case r == nil:
 		return nil, errors.New("it needs a store: add sqlite.Store or postgres.Store")
@@ -120,7 +120,7 @@ func newKind(r *Runner, name string, opts []Option) (*kind, error) {
 	case slices.ContainsFunc(r.kinds, func(k *kind) bool { return k.name == name }):
 		return nil, errors.New("the name is taken")
 	}
-	k := &kind{runner: r, options: defaults, name: name}
+	k := &kind{runner: r, options: defaults, name: name, log: log.WithOptions(r.sd.OnFatal())}
 	r.kinds = append(r.kinds, k)
 	return k, valid.Options(&k.options, opts)
 }

@@ -46,6 +46,9 @@ type params struct {
 }
 
 func open(p params) (*Server, wiring.AdminOpen, error) {
+	if wiring.Of(p.Shutdown).Engine.OneOff != "" { // the live service may have the port
+		return new(Server), wiring.AdminOpen{}, nil
+	}
 	settings, err := LoadSettings(p.Getenv, p.Defaults)
 	if err != nil {
 		return nil, wiring.AdminOpen{}, err

@@ -39,6 +39,7 @@ type Service struct {
 
 	t       testing.TB
 	signals chan os.Signal
+	hangups chan os.Signal
 	sd      chan *shutdown.Coordinator
 	done    chan struct{}
 	report  shutdown.Report
@@ -48,6 +49,13 @@ type Service struct {
 
 // Env is the environment of a service. That of the test is never read.
 type Env map[string]string
+
+func (e Env) list() (entries []string) {
+	for name, value := range e {
+		entries = append(entries, name+"="+value)
+	}
+	return entries
+}
 
 // Start runs a service with the default settings. See [Env.Start].
 func Start(t testing.TB, opts ...fx.Option) *Service {
@@ -82,10 +90,14 @@ func (e Env) Launch(t testing.TB, opts ...fx.Option) *Service {
 		Admin:   &http.Client{Transport: &http.Transport{DialContext: admin.dial}},
 		t:       t,
 		signals: make(chan os.Signal),
+		hangups: make(chan os.Signal),
 		sd:      make(chan *shutdown.Coordinator, 1),
 		done:    make(chan struct{}),
 	}
-	host := runtime.Host{Signals: s.signals, Listener: network, Output: &s.log, Getenv: func(name string) string { return e[name] }}
+	host := runtime.Host{
+		Signals: s.signals, Hangups: s.hangups, Listener: network, Output: &s.log,
+		Getenv: func(name string) string { return e[name] }, Environ: e.list,
+	}
 	if e["LASTCALL_ADMIN_ADDR"] == "" {
 		opts = append([]fx.Option{fx.Supply(wiring.AdminSocket(func() net.Listener { return admin }))}, opts...)
 	}
@@ -143,10 +155,14 @@ func (s *Service) Advance(d time.Duration) {
 	synctest.Wait()
 }
 
-// Signal delivers sig, unless the service has ended.
+// Signal delivers sig as Main would get it, unless the service has ended.
 func (s *Service) Signal(sig os.Signal) {
+	to := s.signals
+	if sig == syscall.SIGHUP {
+		to = s.hangups
+	}
 	select {
-	case s.signals <- sig:
+	case to <- sig:
 	case <-s.done:
 	}
 }

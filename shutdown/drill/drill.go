@@ -32,6 +32,11 @@ const (
 	mostRequests = 5_000_000
 )
 
+var (
+	errOneOff = errors.New("with LASTCALL_RUN the service runs one task and serves no request, so it cannot be drilled: unset it")
+	errOff    = errors.New("with LASTCALL_ADDR=off the service has no listener to drill: unset it, or give the URL of an HTTP server that the service adds")
+)
+
 // Run starts cmd and drills it. The error is for a drill that could not be run or
 // would prove nothing; the report then holds only the output. When Run returns,
 // for whatever reason, the process and its children have been ended.
@@ -47,16 +52,17 @@ func Run(c context.Context, cmd *exec.Cmd, o Options) (Report, error) {
 		return Report{}, fmt.Errorf("%s answers before the command has started: stop what listens there, or use another port", base.Host)
 	}
 	cmd.Env = append([]string{"LASTCALL_ADDR=" + base.Host}, cmd.Environ()...) // the last value wins
+	if variable(cmd, "LASTCALL_RUN") != "" {
+		return Report{}, errOneOff
+	}
 	process, err := proc.Start(cmd)
 	if err != nil {
 		return Report{}, fmt.Errorf("starting the command: %w", err)
 	}
 
 	d := &drill{Options: o, process: process}
-	for _, entry := range cmd.Environ() {
-		if addr, ok := strings.CutPrefix(entry, "LASTCALL_ADDR="); ok && addr != base.Host && base.Port() != "0" {
-			d.conflict = fmt.Sprintf("; LASTCALL_ADDR is set to %q, which wins over the URL: unset it, or make them agree", addr)
-		}
+	if addr := variable(cmd, "LASTCALL_ADDR"); addr != base.Host && base.Port() != "0" {
+		d.conflict = fmt.Sprintf("; LASTCALL_ADDR is set to %q, which wins over the URL: unset it, or make them agree", addr)
 	}
 	err = d.run(c, base)
 	if c.Err() != nil {
@@ -69,6 +75,16 @@ func Run(c context.Context, cmd *exec.Cmd, o Options) (Report, error) {
 	}
 	report.Output = output
 	return report, err
+}
+
+// variable returns a value from the command's environment.
+func variable(cmd *exec.Cmd, name string) string {
+	for _, entry := range cmd.Environ() { // which has each name once
+		if value, ok := strings.CutPrefix(entry, name+"="); ok {
+			return strings.TrimSpace(value)
+		}
+	}
+	return ""
 }
 
 type drill struct {
@@ -212,11 +228,20 @@ func (d *drill) awaitReady(abort context.Context, base *url.URL) (err error) {
 // awaitAddress reads the address that a lastcall service logs.
 func (d *drill) awaitAddress(c context.Context, base *url.URL) (*url.URL, error) {
 	var entry struct{ Listener, Addr string }
+	var none error // why the service says that it will have none
 	_, err := d.process.Await(c, func(line proc.Line) bool {
 		msg, fields := line.Entry()
-		return msg == "listening" && json.Unmarshal(fields, &entry) == nil && entry.Listener == "http"
+		switch {
+		case strings.HasPrefix(msg, "LASTCALL_ADDR=off"):
+			none = errOff
+		case strings.HasPrefix(msg, "LASTCALL_RUN is set"): // by a script, or the drill would not have begun
+			none = errOneOff
+		}
+		return none != nil || msg == "listening" && json.Unmarshal(fields, &entry) == nil && entry.Listener == "http"
 	})
 	switch {
+	case none != nil:
+		return nil, none
 	case errors.Is(err, proc.ErrEnded):
 		return nil, d.endedEarly("before it was ready")
 	case err != nil:

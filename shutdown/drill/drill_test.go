@@ -78,6 +78,8 @@ func TestADrillThatWouldProveNothingIsAnError(t *testing.T) {
 	free.Close()
 	elsewhere := service("none")
 	elsewhere.Env = append(elsewhere.Env, "LASTCALL_ADDR=127.0.0.1:0")
+	oneOff := exec.Command("./absent") // it must not be started
+	oneOff.Env = []string{"LASTCALL_RUN=report"}
 	for _, test := range []struct {
 		cmd     *exec.Cmd
 		options drill.Options
@@ -93,6 +95,7 @@ func TestADrillThatWouldProveNothingIsAnError(t *testing.T) {
 		{service("never ready"), drill.Options{Slow: "/slow", URL: "127.0.0.1:0", Startup: 300 * time.Millisecond}, "300ms"},
 		{exec.Command("sleep", "30"), drill.Options{Slow: "/slow", Startup: time.Millisecond}, "logged no address"},
 		{elsewhere, drill.Options{Slow: "/slow", URL: free.URL, Startup: time.Millisecond}, `was refused; LASTCALL_ADDR is set to "127.0.0.1:0"`},
+		{oneOff, drill.Options{Slow: "/slow"}, "with LASTCALL_RUN the service runs one task"},
 		{exec.Command("true"), drill.Options{Slow: "/slow"}, "ended with code 0 before it was ready"},
 		{exec.Command("./absent"), drill.Options{Slow: "/slow"}, "starting the command"},
 	} {
