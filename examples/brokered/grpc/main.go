@@ -4,9 +4,6 @@
 //	cd examples/brokered
 //	go run ./grpc
 //	grpcurl -plaintext localhost:9090 grpc.testing.TestService/UnaryCall   # and press Ctrl-C
-//
-// With -bare it leaves out its interceptors. An idle stream then holds up
-// GracefulStop until the budget ends, and the shutdown names it and exits 1.
 package main
 
 import (
@@ -17,25 +14,27 @@ import (
 	"time"
 
 	"go.uber.org/fx"
-	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	pb "google.golang.org/grpc/interop/grpc_testing" // stands in for your generated code
 	"google.golang.org/grpc/reflection"
 
+	"github.com/lastcall/lastcall/ctx"
 	"github.com/lastcall/lastcall/runtime"
-)
-
-var (
-	addr = flag.String("addr", "127.0.0.1:9090", "the address for gRPC")
-	bare = flag.Bool("bare", false, "leave out the interceptors")
+	"github.com/lastcall/lastcall/runtime/grpcserver"
 )
 
 func main() {
+	addr := flag.String("addr", "127.0.0.1:9090", "the address for gRPC")
 	flag.Parse()
 	runtime.Main(
-		fx.Provide(NewServer),
-		fx.Invoke(func(s *grpc.Server, log *zap.Logger) {
-			pb.RegisterTestServiceServer(s, &Echo{log: log})
+		grpcserver.Module,
+		fx.Supply(grpcserver.Config{
+			Addr:      *addr,
+			Deadline:  5 * time.Second,
+			Deadlines: map[string]time.Duration{pb.TestService_FullDuplexCall_FullMethodName: ctx.Stream},
+		}),
+		fx.Invoke(func(s *grpc.Server) {
+			pb.RegisterTestServiceServer(s, &Echo{})
 			reflection.Register(s)
 		}),
 	)
@@ -44,12 +43,11 @@ func main() {
 // Echo answers with what it was sent.
 type Echo struct {
 	pb.UnimplementedTestServiceServer
-	log *zap.Logger
 }
 
 // UnaryCall takes three seconds.
-func (e *Echo) UnaryCall(c context.Context, req *pb.SimpleRequest) (*pb.SimpleResponse, error) {
-	e.log.Info("slow call")
+func (*Echo) UnaryCall(c context.Context, req *pb.SimpleRequest) (*pb.SimpleResponse, error) {
+	ctx.Logger(c).Info("slow call")
 	select {
 	case <-time.After(3 * time.Second):
 		return &pb.SimpleResponse{Payload: req.GetPayload()}, nil
@@ -59,7 +57,7 @@ func (e *Echo) UnaryCall(c context.Context, req *pb.SimpleRequest) (*pb.SimpleRe
 }
 
 // FullDuplexCall lasts as long as its client likes.
-func (e *Echo) FullDuplexCall(stream pb.TestService_FullDuplexCallServer) error {
+func (*Echo) FullDuplexCall(stream pb.TestService_FullDuplexCallServer) error {
 	for {
 		req, err := stream.Recv()
 		if errors.Is(err, io.EOF) {

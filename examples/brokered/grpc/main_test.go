@@ -20,9 +20,9 @@ import (
 
 var tea = &pb.Payload{Body: []byte("tea")}
 
-func start(t *testing.T, budget string, args ...string) (*runtimetest.Process, pb.TestServiceClient) {
-	cmd := exec.Command(runtimetest.Build(t, "."), append(args, "-addr", "127.0.0.1:0")...)
-	cmd.Env = []string{"LASTCALL_DRAIN=0s", "LASTCALL_BUDGET=" + budget}
+func start(t *testing.T) (*runtimetest.Process, pb.TestServiceClient) {
+	cmd := exec.Command(runtimetest.Build(t, "."), "-addr", "127.0.0.1:0")
+	cmd.Env = []string{"LASTCALL_DRAIN=0s"}
 	p := runtimetest.Exec(t, cmd).Ready()
 	return p, dial(t, p.Addr("grpc"))
 }
@@ -52,8 +52,7 @@ func idleStream(t *testing.T, client pb.TestServiceClient) pb.TestService_FullDu
 }
 
 func TestCallFinishesAndIdleStreamIsToldToReconnect(t *testing.T) {
-	t.Parallel()
-	p, client := start(t, "30s")
+	p, client := start(t)
 	ended, idle := idleStream(t, client), idleStream(t, client)
 	_ = ended.CloseSend()
 	if _, err := ended.Recv(); !errors.Is(err, io.EOF) {
@@ -69,25 +68,11 @@ func TestCallFinishesAndIdleStreamIsToldToReconnect(t *testing.T) {
 	p.Await("slow call")
 	p.Signal(syscall.SIGTERM)
 
-	if _, err := idle.Recv(); !errors.Is(err, errReconnect) {
+	if _, err := idle.Recv(); status.Code(err) != codes.Unavailable {
 		t.Errorf("the idle stream got %v", err)
 	}
 	<-answered
 	if exit := p.Wait(); exit.Code != 0 || exit.Requests != 2 || exit.Cancelled != 1 {
 		t.Errorf("want a clean exit after one call and one cancelled stream, got %+v", exit)
-	}
-}
-
-func TestGracefulStopHungOnAnIdleStreamIsBoundedAndNamed(t *testing.T) {
-	t.Parallel()
-	p, client := start(t, "1s", "-bare")
-	idle := idleStream(t, client)
-	p.Signal(syscall.SIGTERM)
-	exit := p.Wait()
-	if exit.Code != 1 || len(exit.Unfinished) != 1 || exit.Unfinished[0].Component != "listener grpc" {
-		t.Errorf("want exit 1 that names the listener, got %+v", exit)
-	}
-	if _, err := idle.Recv(); status.Code(err) != codes.Unavailable {
-		t.Errorf("the idle stream got %v", err)
 	}
 }

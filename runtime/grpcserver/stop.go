@@ -1,0 +1,64 @@
+package grpcserver
+
+import (
+	"context"
+	"net"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/lastcall/lastcall/internal/work"
+)
+
+// serve accepts connections until stop begins. They outlive it.
+func (s *server) serve(socket net.Listener) error {
+	defer close(s.served)
+	defer context.AfterFunc(s.stopping, func() { _ = socket.Close() })()
+	return s.grpc.Serve(listener{socket, &s.conns})
+}
+
+// stop is GracefulStop with a bound on each wait for a client. It has no error of
+// its own, since the engine names every call that the end of the budget cuts.
+func (s *server) stop(budget context.Context) error {
+	began := time.Now()
+	s.beginStop()
+	<-s.served
+
+	// GracefulStop would drop a connection that has only just been accepted,
+	// and sends no GOAWAY while another is silent.
+	silent := time.AfterFunc(s.patience/5, func() { s.conns.close((*conn).inHandshake) })
+	s.conns.handshakes.Wait()
+	silent.Stop()
+
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		s.grpc.GracefulStop()
+	}()
+	s.awaitClients(budget, began, stopped)
+	s.close()
+	<-stopped
+	return nil
+}
+
+// awaitClients waits while a call runs or a client may be reading an answer. It
+// stops taking calls first, or a client that ignores the GOAWAY could go on for ever.
+func (s *server) awaitClients(budget context.Context, began time.Time, stopped <-chan struct{}) {
+	const checkEvery = 20 * time.Millisecond
+	for work.Sleep(budget, checkEvery, stopped) && !work.Closed(stopped) {
+		if time.Since(began) < s.patience {
+			continue
+		}
+		if running := s.calls.refuse(); running == 0 && min(s.answered.elapsed(), s.conns.progressed.elapsed()) >= s.patience {
+			return
+		}
+	}
+}
+
+// close cancels the calls and cuts their connections, which a client reads as Unavailable.
+func (s *server) close() {
+	s.calls.cancel()
+	if n := s.conns.close(anyConn); n > 0 {
+		s.sd.Log().Warn("closed connections that were still open", zap.String("listener", "grpc"), zap.Int("count", n))
+	}
+}
