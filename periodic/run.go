@@ -90,6 +90,9 @@ func (s *Scheduler) end(e *execution, r work.Result, locked func()) instant {
 	if logged {
 		s.logEnd(e, r, took, unlogged)
 	}
+	if e.finish && r.Killed() {
+		s.sd.Incomplete(e.work.String() + " was cut short: " + work.Text(r.Err))
+	}
 	if e.once && cutShort(r) && r.Attempt > 0 {
 		s.abandon(e)
 	}

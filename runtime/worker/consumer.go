@@ -124,6 +124,9 @@ func (con *consumer[M]) execute(run *work.Run, m M) {
 		if r.Err != nil {
 			con.failed(&plan.Details, r.Err)
 		}
+		if r.Killed() {
+			con.sd.Incomplete(run.Work().String() + " was cut short: " + work.Text(r.Err))
+		}
 	})
 }
 

@@ -184,6 +184,9 @@ func (p *Pool[J]) execute(j *job[J], started bool) {
 		if r.Err != nil {
 			p.failed(j, r.Err)
 		}
+		if r.Killed() {
+			p.sd.Incomplete(p.work.String() + " was cut short: " + work.Text(r.Err))
+		}
 	})
 }
 
