@@ -2,30 +2,32 @@ package worker
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"go.uber.org/fx"
 	"go.uber.org/zap"
 
 	"github.com/lastcall/lastcall/ctx"
+	"github.com/lastcall/lastcall/internal/valid"
 	"github.com/lastcall/lastcall/internal/work"
 	"github.com/lastcall/lastcall/shutdown"
 )
 
 // Consume runs a consumer from two methods of T, which fx injects. See [StartConsumer].
-func Consume[T, M any](name string, concurrency int, fetch func(T, context.Context, int) ([]M, error), handle func(T, context.Context, M) error) fx.Option {
+func Consume[T, M any](name string, concurrency int, fetch func(T, context.Context, int) ([]M, error), handle func(T, context.Context, M) error, opts ...Option) fx.Option {
 	return fx.Invoke(func(r Runner, receiver T) error {
 		var bound func(context.Context, int) ([]M, error)
 		if fetch != nil {
 			bound = func(c context.Context, limit int) ([]M, error) { return fetch(receiver, c, limit) }
 		}
-		return StartConsumer(r, name, concurrency, bound, bind(handle, receiver))
+		return StartConsumer(r, name, concurrency, bound, bind(handle, receiver), opts...)
 	})
 }
 
 // ConsumeFunc runs a consumer from two functions. See [StartConsumer].
-func ConsumeFunc[M any](name string, concurrency int, fetch func(c context.Context, limit int) ([]M, error), handle func(context.Context, M) error) fx.Option {
-	return fx.Invoke(func(r Runner) error { return StartConsumer(r, name, concurrency, fetch, handle) })
+func ConsumeFunc[M any](name string, concurrency int, fetch func(c context.Context, limit int) ([]M, error), handle func(context.Context, M) error, opts ...Option) fx.Option {
+	return fx.Invoke(func(r Runner) error { return StartConsumer(r, name, concurrency, fetch, handle, opts...) })
 }
 
 // StartConsumer fetches messages once the service has started, and handles up to
@@ -38,8 +40,15 @@ func ConsumeFunc[M any](name string, concurrency int, fetch func(c context.Conte
 //
 // handle does the work and acknowledges the message. Only the end of the budget
 // cancels it. Its error or panic is logged, and the consumer goes on.
-func StartConsumer[M any](r Runner, name string, concurrency int, fetch func(c context.Context, limit int) ([]M, error), handle func(context.Context, M) error) error {
-	if err := invalid("consumer", name, fetch == nil || handle == nil, within("concurrency", concurrency, 1)); err != nil {
+//
+// The one option for a consumer is [WhileActive].
+func StartConsumer[M any](r Runner, name string, concurrency int, fetch func(c context.Context, limit int) ([]M, error), handle func(context.Context, M) error, opts ...Option) error {
+	var o options
+	badOption := valid.Options(&o, opts)
+	if o.restart != nil {
+		badOption = errors.New("option Restart is for workers: a fetch that fails is retried without it")
+	}
+	if err := invalid("consumer", name, fetch == nil || handle == nil, within("concurrency", concurrency, 1), badOption); err != nil {
 		return err
 	}
 	con := &consumer[M]{
@@ -47,7 +56,7 @@ func StartConsumer[M any](r Runner, name string, concurrency int, fetch func(c c
 		fetch: fetch, handle: handle, busy: make(chan struct{}, concurrency),
 	}
 	fetching := work.Work{Kind: work.Fetch, Name: name}
-	return con.engine.Go(fetching.Context(context.Background(), con.log.With(fetching.Field())), fetching, func(run *work.Run) {
+	return r.start(fetching.Context(context.Background(), con.log.With(fetching.Field())), fetching, o, func(run *work.Run) {
 		if r := run.Await(work.Plan{}, con.consume); r.Err != nil {
 			con.sd.Fail(fetching.String(), r.Err)
 		}
@@ -94,7 +103,7 @@ func (con *consumer[M]) consume(c context.Context) error {
 	return nil
 }
 
-// awaitRoom waits until a message could be handled, and is false from the notice.
+// awaitRoom waits until a message could be handled, and is false once c has ended.
 func (con *consumer[M]) awaitRoom(c context.Context) bool {
 	select {
 	case con.busy <- struct{}{}:

@@ -6,7 +6,8 @@
 //
 // Unlike a bare goroutine, each begins when the service has started, is awaited
 // at shutdown before its resources close, and is named in the report if it does
-// not finish. All three run on every replica, in either role.
+// not finish. All three run on every replica, in either role unless a worker or
+// consumer has the option [WhileActive].
 package worker
 
 import (
@@ -18,6 +19,7 @@ import (
 	"go.uber.org/fx"
 	"go.uber.org/zap"
 
+	"github.com/lastcall/lastcall/ctx"
 	"github.com/lastcall/lastcall/internal/wiring"
 	"github.com/lastcall/lastcall/internal/work"
 	"github.com/lastcall/lastcall/shutdown"
@@ -29,6 +31,7 @@ type Runner struct {
 	fx.In
 	Coordinator *shutdown.Coordinator
 	Logger      *zap.Logger
+	Role        *role `optional:"true"` // for WhileActive; exported only so that fx can fill it in
 }
 
 // most bounds a pool's size, its queue and a consumer's concurrency.
@@ -60,6 +63,20 @@ func within(what string, n, least int) error {
 func (r Runner) authorLog() *zap.Logger { return r.Logger.WithOptions(r.Coordinator.OnFatal()) }
 
 func (r Runner) engine() *work.Engine { return wiring.Of(r.Coordinator).Engine }
+
+// start has loop run once the service has started or, WhileActive, at each promotion.
+func (r Runner) start(parent context.Context, w work.Work, o options, loop func(*work.Run)) error {
+	switch {
+	case !o.whileActive:
+		return r.engine().Go(parent, w, loop)
+	case r.Role == nil:
+		return fmt.Errorf("%v: option WhileActive needs a Runner that the runtime has filled in", w)
+	case r.engine().Stopping():
+		return ctx.ErrShutdown
+	}
+	r.Role.add(&activeLoop{engine: r.engine(), parent: parent, work: w, loop: loop, turn: make(chan struct{}, 1)})
+	return nil
+}
 
 // bind fixes a method's receiver. A nil method stays nil, to be refused.
 func bind[T, V any](method func(T, context.Context, V) error, receiver T) func(context.Context, V) error {

@@ -3,7 +3,6 @@ package worker
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"go.uber.org/fx"
@@ -30,34 +29,18 @@ func Func(name string, run func(context.Context) error, opts ...Option) fx.Optio
 	return fx.Invoke(func(r Runner) error { return r.Go(name, run, opts...) })
 }
 
-// An Option changes how a worker runs. A bad one fails the registration.
-type Option func(*worker) error
-
-// Restart runs a worker again when it fails, in place of shutting down: after
-// first, then twice as long each time, up to longest. A run that has lasted
-// longest starts the waits over. None restarts once a shutdown has begun.
-func Restart(first, longest time.Duration) Option {
-	return func(w *worker) error {
-		if first <= 0 || longest < first {
-			return fmt.Errorf("option Restart: want a first wait above zero and a longest one no shorter, not %v and %v", first, longest)
-		}
-		w.restart = &work.Backoff{First: first, Longest: longest}
-		return nil
-	}
-}
-
 // Go calls run on its own goroutine once the service has started, and cancels
 // and awaits it in the workers stage. It returns ctx.ErrShutdown after the notice.
 //
 // A worker fails if it panics, returns an error before it is cancelled, or
-// returns at all before a shutdown. Without [Restart] that shuts the service
-// down, with exit code 3.
+// returns at all before a shutdown or its demotion. Without [Restart] that shuts
+// the service down, with exit code 3.
 func (r Runner) Go(name string, run func(context.Context) error, opts ...Option) error {
 	w := &worker{sd: r.Coordinator, engine: r.engine(), log: r.authorLog(), fn: run}
-	if err := invalid("worker", name, run == nil, valid.Options(w, opts)); err != nil {
+	if err := invalid("worker", name, run == nil, valid.Options(&w.options, opts)); err != nil {
 		return err
 	}
-	return w.engine.Go(context.Background(), work.Work{Kind: work.Worker, Name: name}, w.supervise)
+	return r.start(context.Background(), work.Work{Kind: work.Worker, Name: name}, w.options, w.supervise)
 }
 
 type worker struct {
@@ -65,16 +48,16 @@ type worker struct {
 	engine  *work.Engine
 	log     *zap.Logger
 	fn      func(context.Context) error
-	restart *work.Backoff // nil if a failure is the service's
+	options options
 }
 
-// attempt fails a worker that returns before the shutdown. During it, ErrShutdown
-// is no failure, since a closed pool can return that before the worker is cancelled.
+// attempt fails a worker that returns unasked. During a shutdown ErrShutdown is no
+// failure, since a closed pool can return that before the worker is cancelled.
 func (w *worker) attempt(c context.Context) error {
 	switch err := work.Readable(w.fn(c)); {
 	case w.engine.Stopping() && errors.Is(err, ctx.ErrShutdown):
 		return nil
-	case !w.engine.Stopping() && err == nil:
+	case !w.engine.Stopping() && c.Err() == nil && err == nil:
 		return errors.New("it returned before the shutdown")
 	default:
 		return err
@@ -82,7 +65,7 @@ func (w *worker) attempt(c context.Context) error {
 }
 
 func (w *worker) supervise(run *work.Run) {
-	plan := work.Plan{Details: run.Details(time.Now()), Log: w.log}
+	c, plan := run.Context(), work.Plan{Details: run.Details(time.Now()), Log: w.log}
 	for failures := 1; ; failures++ {
 		r := run.Await(plan, w.attempt)
 		log := w.sd.Log().With(plan.Details.Fields()...).With(zap.Int("attempt", r.Attempt))
@@ -92,18 +75,18 @@ func (w *worker) supervise(run *work.Run) {
 				log.Warn("worker stopped with an error", work.ErrorFields(r.Err)...)
 			}
 			return
-		case w.restart == nil || run.Context().Err() != nil:
+		case w.options.restart == nil || errors.Is(context.Cause(c), ctx.ErrShutdown):
 			w.sd.Fail(run.Work().String(), r.Err)
 			return
-		case w.engine.Stopping():
+		case w.engine.Stopping() || c.Err() != nil:
 			log.Error("worker failed", work.ErrorFields(r.Err)...)
 			return
-		case time.Since(plan.Details.Slot) >= w.restart.Longest:
+		case time.Since(plan.Details.Slot) >= w.options.restart.Longest:
 			failures = 1
 		}
-		wait := w.restart.After(failures)
+		wait := w.options.restart.After(failures)
 		log.Error("worker failed", append(work.ErrorFields(r.Err), zap.Stringer("restart_in", wait))...)
-		if !work.Sleep(w.engine.Notice, wait, nil) {
+		if !work.Sleep(w.engine.Notice, wait, c.Done()) || c.Err() != nil {
 			return
 		}
 		plan.Details.Slot, plan.Details.Attempt = time.Now(), r.Attempt+1
