@@ -25,6 +25,12 @@ type address string
 
 func (a address) open() (store.DB, error) { return pgdb.OpenURL(string(a)) }
 
+// StoreFrom is Store with the URL from a function or method of T, which fx
+// injects, such as the app's configuration.
+func StoreFrom[T any](url func(T) string) fx.Option {
+	return storefx.ModuleFrom(url, pgdb.OpenURL)
+}
+
 // FromPool is Store for the database of the app's own *pgxpool.Pool. It connects
 // as the pool does, with its credentials and hooks, but on connections of its
 // own: a pool that is exhausted or closed cannot cost the replica its lease.

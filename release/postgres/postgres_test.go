@@ -61,6 +61,13 @@ func TestStore(t *testing.T) {
 		runsATask(t, fx.Supply(pool), postgres.FromPool())
 	})
 
+	t.Run("the URL can come from the app", func(t *testing.T) {
+		type config struct{ url string }
+		url := server.Database(t)
+		runsATask(t, fx.Supply(config{url}), postgres.StoreFrom(func(c config) string { return c.url }))
+		pgtest.Exec(t, url, `SELECT FROM lastcall_tasks`)
+	})
+
 	t.Run("rights to the rows are enough", func(t *testing.T) {
 		url := server.Database(t)
 		pgtest.Exec(t, url, `REVOKE CREATE ON SCHEMA public FROM PUBLIC; CREATE USER app PASSWORD '`+pgtest.Password+`'`)

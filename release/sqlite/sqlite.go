@@ -17,6 +17,12 @@ func Store(path string) fx.Option {
 	return storefx.Module(file(path).open)
 }
 
+// StoreFrom is Store with the path from a function or method of T, which fx
+// injects, such as the app's configuration.
+func StoreFrom[T any](path func(T) string) fx.Option {
+	return storefx.ModuleFrom(path, sqlitedb.Open)
+}
+
 // A method, since a closure would be named in errors after Store's caller.
 type file string
 

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"go.uber.org/fx"
+	"go.uber.org/zap"
 
 	"github.com/lastcall/lastcall/ctx"
 	"github.com/lastcall/lastcall/periodic"
@@ -51,6 +52,19 @@ func TestAnyFileNameIsTakenAsWritten(t *testing.T) {
 	}
 }
 
+type config struct{ dir string }
+
+func (c *config) storePath() string { return filepath.Join(c.dir, "store.db") }
+
+func TestThePathCanComeFromTheApp(t *testing.T) {
+	c := &config{t.TempDir()}
+	runtimetest.Env{"LASTCALL_SERVICE": "shop", "LASTCALL_DRAIN": "0s"}.Start(t,
+		sqlite.StoreFrom((*config).storePath), release.FromStore(), fx.Provide(func(*zap.Logger) *config { return c }))
+	if _, err := os.Stat(c.storePath()); err != nil {
+		t.Fatal(err)
+	}
+}
+
 func TestABadStoreFailsTheStart(t *testing.T) {
 	dir, notes := t.TempDir(), strings.Repeat("not a database\n", 100)
 	path := filepath.Join(dir, "notes.txt")
@@ -66,6 +80,8 @@ func TestABadStoreFailsTheStart(t *testing.T) {
 		{"shop", "unable to open", sqlite.Store(dir)},
 		{"shop", "plain path", sqlite.Store(":memory:")},
 		{"shop", "plain path", sqlite.Store("")},
+		{"shop", "the function is nil", sqlite.StoreFrom[*config](nil)},
+		{"shop", "sqlite_test.config", sqlite.StoreFrom((*config).storePath)},
 		{"shop", "needs a store", release.FromStore()},
 	} {
 		s := runtimetest.Env{"LASTCALL_SERVICE": c.service}.Launch(t, c.option)

@@ -21,6 +21,14 @@ func Module(open any) fx.Option {
 		fx.Invoke(showRole))
 }
 
+// ModuleFrom is Module for a store whose address comes from a T of the app.
+func ModuleFrom[T any](address func(T) string, open func(string) (store.DB, error)) fx.Option {
+	if address == nil {
+		return fx.Error(errors.New("StoreFrom: the function is nil"))
+	}
+	return Module(func(config T) (store.DB, error) { return open(address(config)) })
+}
+
 func newReplica(db store.DB, s release.Settings, sd *shutdown.Coordinator, lc fx.Lifecycle) (*store.Replica, error) {
 	r := &store.Replica{DB: db, Service: s.Service, Release: s.Release, Term: store.Term(s.Lease), Log: sd.Log()}
 	sd.CloseLast("store", func(c context.Context) error {
