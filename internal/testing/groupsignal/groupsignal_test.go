@@ -63,7 +63,7 @@ func register(kind string) fx.Option {
 	case "job":
 		return fx.Options(worker.JobsFunc("mail", 1, 0, handle), onStart(func(c context.Context, p *worker.Pool[int]) error { return p.Submit(c, 1) }))
 	default:
-		return worker.ConsumeFunc("orders", 1, func(c context.Context, _ int) ([]int, error) { return takeMessage(), nil }, handle)
+		return worker.ConsumeFunc("orders", 1, func(context.Context, int) ([]int, error) { return takeMessage(), nil }, handle)
 	}
 }
 
