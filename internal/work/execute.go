@@ -134,7 +134,7 @@ func (r *Run) attempt(c context.Context, timeout time.Duration, fn func(context.
 		if v := recover(); v != nil {
 			err = newPanic(v)
 		}
-		outcome, err = outcomeOf(c, timeout, err)
+		outcome, err = r.conclude(c, timeout, err)
 	}()
 	err = Readable(fn(c))
 	runtime.KeepAlive(&r) // keeps r in the stack slot that a traceback prints

@@ -41,7 +41,7 @@ func TakeStacks(limit time.Duration) Stacks {
 
 var (
 	frame    = regexp.MustCompile(`(?m)^(\S+)\(.*\n\t(.*:\d+)`)
-	ownFrame = regexp.MustCompile(`^(reflect\.|go\.uber\.org/(fx|dig)\b|net/http\.HandlerFunc|.*/lastcall/(ctx|shutdown|periodic|runtime|runtime/worker|release/action|internal/(respond|work))\.)`)
+	ownFrame = regexp.MustCompile(`^(reflect\.|go\.uber\.org/(fx|dig)\b|net/http\.HandlerFunc|google\.golang\.org/grpc\.getChain|.*/lastcall/(ctx|shutdown|periodic|runtime|runtime/worker|runtime/grpcserver|release/action|internal/(respond|work))\.)`)
 )
 
 // Where returns the calls that r is in, innermost first and without lastcall's own, or "".
