@@ -27,8 +27,7 @@ type serving struct {
 	log    *zap.Logger
 	routes *routes.Table
 	budget func() time.Duration
-	warned sync.Map // by *routes.Route, of its deadline
-	full   sync.Once
+	full   sync.Once // the warning of too many routes
 }
 
 func newServing(sd *shutdown.Coordinator, log *zap.Logger, table *routes.Table) *serving {
@@ -36,12 +35,8 @@ func newServing(sd *shutdown.Coordinator, log *zap.Logger, table *routes.Table) 
 }
 
 func (s *serving) setDeadline(route *routes.Route, d time.Duration) {
-	if !route.SetDeadline(d) || d <= s.budget() {
-		return
-	}
-	if _, again := s.warned.LoadOrStore(route, true); !again {
-		s.sd.Log().Warn("a route's deadline is longer than the budget, so a shutdown may cut it short",
-			zap.String("route", route.Name), zap.Stringer("deadline", d), zap.Stringer("budget", s.budget()))
+	if route.SetDeadline(d) {
+		route.WarnIfLonger(s.budget(), s.sd.Log())
 	}
 }
 

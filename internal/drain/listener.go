@@ -9,18 +9,25 @@ import (
 	"github.com/lastcall/lastcall/internal/work"
 )
 
-// listener takes, before it closes, the connections that the
-// kernel has already accepted. Closing would reset them.
-type listener struct {
+// Listener takes, before it closes, the connections that the kernel has already
+// accepted. Closing would reset them.
+type Listener struct {
 	net.Listener
-	server *Server
-	queue  *queue // set once the server is stopping
-	taken  []net.Conn
-	shut   bool
+	// Closing is called when the socket has closed, or would have if
+	// descriptors had not run out. It can be called more than once.
+	Closing func()
+
+	stopping, cutting context.Context
+	queue             *queue // set once it is stopping
+	taken             []net.Conn
+	shut              bool
+	err               error
 }
 
-func newListener(s *Server, l net.Listener) *listener {
-	context.AfterFunc(s.stopping, func() {
+// Listen returns l such that it closes when stopping ends. If it cannot take all
+// that is queued, it goes on trying until cutting ends.
+func Listen(stopping, cutting context.Context, l net.Listener) *Listener {
+	context.AfterFunc(stopping, func() {
 		if tcp, ok := l.(*net.TCPListener); ok {
 			// Accept closes it. A Close from here would take effect only when
 			// Accept had woken, and more connections could queue meanwhile.
@@ -29,18 +36,16 @@ func newListener(s *Server, l net.Listener) *listener {
 			_ = l.Close()
 		}
 	})
-	return &listener{Listener: l, server: s}
+	return &Listener{Listener: l, Closing: func() {}, stopping: stopping, cutting: cutting}
 }
 
-func (l *listener) Accept() (net.Conn, error) {
+// Accept implements net.Listener, for one goroutine.
+func (l *Listener) Accept() (net.Conn, error) {
 	if l.queue == nil {
 		nc, err := l.Listener.Accept()
-		if err == nil {
-			return l.server.track(nc), nil
-		}
 		tcp, ok := l.Listener.(*net.TCPListener)
-		if !ok || l.server.stopping.Err() == nil {
-			return nil, err
+		if err == nil || !ok || l.stopping.Err() == nil {
+			return nc, err
 		}
 		l.queue = &queue{listener: tcp}
 	}
@@ -52,20 +57,23 @@ func (l *listener) Accept() (net.Conn, error) {
 	}
 	nc := l.taken[0]
 	l.taken = l.taken[1:]
-	return l.server.track(nc), nil
+	return nc, nil
 }
 
-// take closes the listener if it can take all that is queued. If descriptors have
+// take closes the socket if it can take all that is queued. If descriptors have
 // run out it stays open, since connections that end will free some.
-func (l *listener) take() {
+func (l *Listener) take() {
 	var err error
 	l.taken, err = l.queue.take()
-	l.server.beginClosing()
+	l.Closing()
 	if l.shut = err == nil; l.shut || len(l.taken) > 0 {
 		return
 	}
-	if !work.Sleep(l.server.cutting, 10*time.Millisecond, nil) {
+	if !work.Sleep(l.cutting, 10*time.Millisecond, nil) {
 		l.queue.close()
-		l.shut, l.server.unserved = true, fmt.Errorf("queued connections could not be accepted: %w", err)
+		l.shut, l.err = true, fmt.Errorf("queued connections could not be accepted: %w", err)
 	}
 }
+
+// Err says why connections were left in the queue. Call it after the last Accept.
+func (l *Listener) Err() error { return l.err }

@@ -102,12 +102,27 @@ func (s *Server) Serve(l net.Listener, log *zap.Logger, h func(*respond.Writer, 
 	s.log = log
 	s.hookIn(l)
 
-	listener := newListener(s, l)
-	defer listener.Close()
+	listener := Listen(s.stopping, s.cutting, l)
+	listener.Closing = s.beginClosing
+	defer func() { _, s.unserved = listener.Close(), listener.Err() }()
 	if srv.TLSConfig != nil {
-		return srv.ServeTLS(listener, "", "")
+		return srv.ServeTLS(tracking{listener, s}, "", "")
 	}
-	return srv.Serve(listener)
+	return srv.Serve(tracking{listener, s})
+}
+
+// tracking makes each connection that it accepts a conn of the server.
+type tracking struct {
+	net.Listener
+	server *Server
+}
+
+func (l tracking) Accept() (net.Conn, error) {
+	nc, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	return l.server.track(nc), nil
 }
 
 func (s *Server) returned(c *conn, w *respond.Writer, r *http.Request) {

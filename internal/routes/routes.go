@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"go.uber.org/zap"
 )
 
 // Most bounds the table, since a router names its routes while it serves.
@@ -17,6 +19,7 @@ type Route struct {
 	InFlight atomic.Int64
 	Expired  atomic.Int64 // requests that reached the deadline
 	deadline atomic.Int64
+	warned   atomic.Bool
 }
 
 // Deadline returns what SetDeadline last gave.
@@ -25,6 +28,14 @@ func (r *Route) Deadline() time.Duration { return time.Duration(r.deadline.Load(
 // SetDeadline notes the route's deadline, and reports whether that changed it.
 func (r *Route) SetDeadline(d time.Duration) (changed bool) {
 	return r.Deadline() != d && r.deadline.Swap(int64(d)) != int64(d)
+}
+
+// WarnIfLonger warns, once, of a deadline that is longer than the budget.
+func (r *Route) WarnIfLonger(budget time.Duration, log *zap.Logger) {
+	if d := r.Deadline(); d > budget && !r.warned.Swap(true) {
+		log.Warn("a route's deadline is longer than the budget, so a shutdown may cut it short",
+			zap.String("route", r.Name), zap.Stringer("deadline", d), zap.Stringer("budget", budget))
+	}
 }
 
 // Table is safe for concurrent use, and its zero value is empty.

@@ -12,12 +12,14 @@ package grpcserver
 import (
 	"context"
 	"fmt"
+	"net"
 	"time"
 
 	"go.uber.org/fx"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 
+	"github.com/lastcall/lastcall/internal/drain"
 	"github.com/lastcall/lastcall/internal/routes"
 	"github.com/lastcall/lastcall/internal/wiring"
 	"github.com/lastcall/lastcall/runtime"
@@ -33,6 +35,8 @@ var Module = fx.Module("grpcserver", fx.Provide(newServer), fx.Invoke(func(*grpc
 type Config struct {
 	// Addr is the TCP address to listen on.
 	Addr string
+	// Listener takes the place of Addr, as a bufconn does in a test in virtual time.
+	Listener net.Listener
 	// Deadline is that of every method that Deadlines lacks. It must be positive.
 	Deadline time.Duration
 	// Deadlines are by full name, such as "/shop.Items/Get", of a method that the
@@ -59,9 +63,10 @@ type server struct {
 	calls    calls
 	answered stopwatch // since a call ended with an answer for its client to read
 
-	stopping  context.Context // ends when the listeners stage begins
-	beginStop context.CancelFunc
-	served    chan struct{} // closed when no connection is accepted any more
+	stopping, cutting   context.Context // they end when the listeners stage begins, and with the budget
+	beginStop, beginCut context.CancelFunc
+	socket              *drain.Listener
+	served              chan struct{} // closed when no connection is accepted any more
 }
 
 func newServer(config Config, sd *shutdown.Coordinator, mux *runtime.Mux, log *zap.Logger) (*grpc.Server, error) {
@@ -74,6 +79,9 @@ func newServer(config Config, sd *shutdown.Coordinator, mux *runtime.Mux, log *z
 		deadline: config.Deadline, served: make(chan struct{}),
 	}
 	s.stopping, s.beginStop = context.WithCancel(context.Background())
+	s.cutting, s.beginCut = context.WithCancel(context.Background())
+	s.answered.reset()
+	s.conns.progressed.reset()
 	s.grpc = grpc.NewServer(append([]grpc.ServerOption{
 		grpc.ChainUnaryInterceptor(s.unary),
 		grpc.ChainStreamInterceptor(s.streaming),
@@ -84,5 +92,5 @@ func newServer(config Config, sd *shutdown.Coordinator, mux *runtime.Mux, log *z
 			sd.Fail("start", fmt.Errorf("grpcserver.Config: %w", err))
 		}
 	})
-	return s.grpc, sd.AddListener("grpc", shutdown.Listener{Addr: config.Addr, Serve: s.serve, Stop: s.stop, Exact: true, Close: s.close})
+	return s.grpc, sd.AddListener("grpc", shutdown.Listener{Addr: config.Addr, Socket: config.Listener, Serve: s.serve, Stop: s.stop, Exact: true, Close: s.close})
 }

@@ -8,8 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"go.uber.org/zap"
-
 	"github.com/lastcall/lastcall/ctx"
 	"github.com/lastcall/lastcall/internal/respond"
 	"github.com/lastcall/lastcall/internal/routes"
@@ -35,7 +33,7 @@ type method struct {
 }
 
 func (c Config) check() (err error) {
-	if c.Addr == "" {
+	if c.Addr == "" && c.Listener == nil {
 		err = errors.New("set Addr")
 	}
 	if c.Deadline <= 0 {
@@ -61,12 +59,8 @@ func (s *server) listMethods(deadlines map[string]time.Duration) (err error) {
 
 	s.methods = map[string]method{}
 	for _, name := range names {
-		deadline := cmp.Or(deadlines[name], standardDeadlines[name], s.deadline)
-		if budget := wiring.Of(s.sd).Budget(); deadline > budget {
-			s.sd.Log().Warn("a route's deadline is longer than the budget, so a shutdown may cut it short",
-				zap.String("route", name), zap.Stringer("deadline", deadline), zap.Stringer("budget", budget))
-		}
-		s.methods[name] = s.newMethod(name, deadline)
+		s.methods[name] = s.newMethod(name, cmp.Or(deadlines[name], standardDeadlines[name], s.deadline))
+		s.methods[name].counts.WarnIfLonger(wiring.Of(s.sd).Budget(), s.sd.Log())
 	}
 	for _, name := range slices.Sorted(maps.Keys(deadlines)) {
 		if _, known := s.methods[name]; !known {

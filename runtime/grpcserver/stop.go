@@ -7,20 +7,22 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/lastcall/lastcall/internal/drain"
 	"github.com/lastcall/lastcall/internal/work"
 )
 
 // serve accepts connections until stop begins. They outlive it.
 func (s *server) serve(socket net.Listener) error {
 	defer close(s.served)
-	defer context.AfterFunc(s.stopping, func() { _ = socket.Close() })()
-	return s.grpc.Serve(listener{socket, &s.conns})
+	s.socket = drain.Listen(s.stopping, s.cutting, socket)
+	return s.grpc.Serve(listener{s.socket, &s.conns})
 }
 
-// stop is GracefulStop with a bound on each wait for a client. It has no error of
-// its own, since the engine names every call that the end of the budget cuts.
+// stop is GracefulStop with a bound on each wait for a client. Its error is only
+// for queued connections, since the engine names every call that the end of the budget cuts.
 func (s *server) stop(budget context.Context) error {
 	began := time.Now()
+	defer context.AfterFunc(budget, s.beginCut)()
 	s.beginStop()
 	<-s.served
 
@@ -38,7 +40,7 @@ func (s *server) stop(budget context.Context) error {
 	s.awaitClients(budget, began, stopped)
 	s.close()
 	<-stopped
-	return nil
+	return s.socket.Err()
 }
 
 // awaitClients waits while a call runs or a client may be reading an answer. It

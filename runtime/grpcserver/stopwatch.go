@@ -8,7 +8,7 @@ import (
 // origin lets a stopwatch keep a monotonic time in one word.
 var origin = time.Now()
 
-// stopwatch is safe for concurrent use. Until it is reset, it runs from the start of the process.
+// stopwatch is safe for concurrent use. Reset it before it is read.
 type stopwatch struct{ since atomic.Int64 }
 
 func (w *stopwatch) reset() { w.since.Store(int64(time.Since(origin))) }

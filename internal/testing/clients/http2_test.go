@@ -101,7 +101,7 @@ func fiveAtOnce(t *testing.T, each func(*testing.T)) {
 }
 
 func TestNoRequestIsLostOnHTTP2(t *testing.T) {
-	for _, tr := range []contract.Transport{contract.Transports[1], contract.Transports[3]} {
+	for _, tr := range []contract.Transport{contract.H2C, contract.HTTP2OverTLS} {
 		t.Run(tr.Name, func(t *testing.T) {
 			fiveAtOnce(t, func(t *testing.T) {
 				s := listen(t, shutdown.Settings{Budget: time.Minute}, tr.Serve(), runtime.RouteFunc("/", time.Minute, echo))
@@ -145,7 +145,7 @@ func TestNoRequestIsLostOnHTTP2BehindHAProxy(t *testing.T) {
 	if err != nil {
 		program = need.Program(t, "haproxy")
 	}
-	http1, h2c := contract.Transports[0], contract.Transports[1]
+	http1, h2c := contract.HTTP1, contract.H2C
 	other := listen(t, shutdown.Settings{Budget: time.Minute}, h2c.Serve(), runtime.RouteFunc("/", time.Minute, echo))
 	fiveAtOnce(t, func(t *testing.T) {
 		s := listen(t, shutdown.Settings{Budget: time.Minute}, h2c.Serve(), runtime.RouteFunc("/", time.Minute, echo))

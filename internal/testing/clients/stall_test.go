@@ -99,7 +99,7 @@ func (c *rawClient) ping() error { return c.frame(ping, 0, 0, make([]byte, 8)...
 
 func TestAClientThatIgnoresGoAwayCannotKeepStartingRequests(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		h2c := contract.Transports[1]
+		h2c := contract.H2C
 		svc, dial := start(t, h2c, runtime.RouteFunc("/", 15*time.Second, serve))
 		c := open(t, h2c, dial, 255)
 		c.drain()
@@ -134,7 +134,7 @@ func TestADownloadThatKeepsMoving(t *testing.T) {
 
 func TestAStalledStreamSparesItsNeighbour(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		h2 := contract.Transports[3]
+		h2 := contract.HTTP2OverTLS
 		svc, dial := start(t, h2, runtime.RouteFunc("/", 15*time.Second, serve))
 		client := h2.Client(dial)
 		unread, err := client.Get(h2.URL("/download"))

@@ -18,8 +18,14 @@ type Transport struct {
 	HTTP2, TLS bool
 }
 
-// Transports are all that the runtime serves.
-var Transports = []Transport{{"http1", false, false}, {"h2c", true, false}, {"http1 over TLS", false, true}, {"h2 over TLS", true, true}}
+// The transports that the runtime serves.
+var (
+	HTTP1        = Transport{Name: "http1"}
+	HTTP1OverTLS = Transport{Name: "http1 over TLS", TLS: true}
+	H2C          = Transport{Name: "h2c", HTTP2: true}
+	HTTP2OverTLS = Transport{Name: "h2 over TLS", HTTP2: true, TLS: true}
+	Transports   = []Transport{HTTP1, HTTP1OverTLS, H2C, HTTP2OverTLS}
+)
 
 var serverTLS, clientTLS = certify()
 
