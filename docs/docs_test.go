@@ -23,7 +23,8 @@ var importable = slices.Concat(
 	strings.Fields(`bytes context crypto/tls database/sql encoding/json errors fmt io net net/http os os/exec strings sync sync/atomic
 		syscall testing testing/synctest time go.uber.org/fx go.uber.org/zap github.com/robfig/cron/v3
 		github.com/jackc/pgx/v5 github.com/jackc/pgx/v5/pgxpool github.com/prometheus/client_golang/prometheus
-		google.golang.org/grpc github.com/nats-io/nats.go github.com/nats-io/nats.go/jetstream`),
+		google.golang.org/grpc github.com/nats-io/nats.go github.com/nats-io/nats.go/jetstream
+		log/slog go.uber.org/zap/exp/zapslog github.com/gin-gonic/gin github.com/go-chi/chi/v5 github.com/labstack/echo/v5`),
 	strings.Fields(strings.ReplaceAll(` ctx shutdown shutdown/drill release release/action release/sqlite release/postgres periodic`+
 		` runtime runtime/worker runtime/admin runtime/telemetry runtime/runtimetest`, " ", " "+module)),
 )
@@ -65,11 +66,14 @@ func TestSnippetsCompile(t *testing.T) {
 		t.Fatal("no snippets were found")
 	}
 
-	byModule := map[string]map[string]string{"..": {}, "../examples/brokered": {}}
+	byModule := map[string]map[string]string{"..": {}, "../examples/brokered": {}, "../examples/routers": {}}
 	for name, source := range files {
-		if strings.Contains(source, `"google.golang.org/grpc`) || strings.Contains(source, `"github.com/nats-io/`) {
+		switch {
+		case strings.Contains(source, `"github.com/nats-io/`):
 			byModule["../examples/brokered"][name] = source
-		} else {
+		case strings.Contains(source, `"github.com/gin-gonic/`):
+			byModule["../examples/routers"][name] = source
+		default:
 			byModule[".."][name] = source
 		}
 	}
