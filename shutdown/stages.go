@@ -41,6 +41,7 @@ func (sd *Coordinator) stop() {
 	sd.engine.Pass(work.WorkersCancelled)
 	sd.await(sd.engine.Idle, timeline.budgetEnd)
 	sd.cut()
+	sd.awaitStrays()
 
 	sd.enter(Close)
 	sd.closeAll()
@@ -72,14 +73,11 @@ func (sd *Coordinator) enter(s Stage) {
 	sd.Log().Info("shutdown stage", fields...)
 }
 
-// cut ends the budget: it names what still runs, cancels it, and gives it a
-// short time to return before its resources close.
+// cut names the runs that the budget had no time for, cancels them, and gives
+// them a short time to return before their resources close.
 func (sd *Coordinator) cut() {
 	t := sd.times()
-	reason := "still running when the budget ended"
-	if t.hurried {
-		reason = "still running when the shutdown gave up waiting"
-	}
+	reason := t.overdue()
 	late := sd.recordOverdue(reason, work.BudgetSpent, func(k work.Kind) bool {
 		// A listener reports itself. After Hurry, work that has only just been
 		// cancelled is left for the second look, below.
@@ -97,6 +95,14 @@ func (sd *Coordinator) cut() {
 	if len(late) > 0 && t.grace > 0 { // after Fatal they had no time at all
 		sd.Log().Error("workers did not finish in time", zap.Strings("workers", late[:min(len(late), 20)]), zap.Int("count", len(late)))
 	}
+}
+
+// overdue is the report's reason for what outlasts the budget.
+func (t timeline) overdue() string {
+	if t.hurried {
+		return "still running when the shutdown gave up waiting"
+	}
+	return "still running when the budget ended"
 }
 
 // await waits for done, or until the time that end reads from the timeline.

@@ -24,22 +24,28 @@ type Engine struct {
 
 	endNotice context.CancelCauseFunc
 	created   time.Time
+	number    int64 // among the engines of the process
+	judged    *label
+	survey    atomic.Pointer[survey]
 	observers atomic.Pointer[[len(rules)][]ctx.Observer]
 	listing   sync.Mutex // one call of Running at a time
 
-	_         [64]byte // every run reads the fields above and writes those below, so they share no cache line
-	mu        sync.Mutex
-	passed    Point
-	ring      Run  // the head of a circular list, oldest first
-	cursor    *Run // where Running goes on
-	serving   int
-	finished  [runs + 1]int // since the notice
-	cancelled int
+	_            [64]byte // every run reads the fields above and writes those below, so they share no cache line
+	mu           sync.Mutex
+	passed       Point
+	ring         Run  // the head of a circular list, oldest first
+	cursor       *Run // where Running goes on
+	serving      int
+	finished     [runs + 1]int // since the notice
+	cancelled    int
+	workersSince time.Time // when WorkersCancelled was passed
 }
 
 // NewEngine returns an engine whose gate is open.
 func NewEngine() *Engine {
 	e := &Engine{Started: make(chan struct{}), ListenersIdle: make(chan struct{}), Idle: make(chan struct{}), created: time.Now()}
+	e.number = engines.Add(1)
+	e.judged = judgedLabel(e.number)
 	e.Notice, e.endNotice = context.WithCancelCause(context.Background())
 	e.ring.prev, e.ring.next = &e.ring, &e.ring
 	e.observers.Store(new([len(rules)][]ctx.Observer))
@@ -66,6 +72,9 @@ func (e *Engine) Admit(parent context.Context, w Work) (*Run, error) {
 	r := recycled.Get().(*Run)
 	*r = Run{engine: e, name: w.Name, kind: w.Kind, c: parent, since: time.Since(e.created)}
 	if w.Kind != Request {
+		if parent == context.Background() { // spares Execute an allocation
+			parent = e.labelOf(w.Kind).only
+		}
 		r.c, r.cancel = context.WithCancelCause(parent)
 	}
 	rule := &rules[w.Kind]
@@ -136,6 +145,10 @@ func (e *Engine) Finished() (served, ran, cancelled int) {
 func (e *Engine) pass(p Point) {
 	if e.passed |= p; p.has(Noticed) {
 		e.endNotice(ctx.ErrShutdown)
+	}
+	if p.has(WorkersCancelled) {
+		e.workersSince = time.Now()
+		e.survey.Load().end()
 	}
 	for r := e.ring.next; r != &e.ring; r = r.next {
 		if p.has(rules[r.kind].cancelled) {

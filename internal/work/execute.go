@@ -67,7 +67,7 @@ func (r *Run) Execute(p *Plan, fn func(context.Context) error, ended func(Result
 		ended(result)
 	}()
 	observers := r.engine.observers.Load()[r.kind]
-	r.attempts(r.prepare(r.c, p, observers != nil, &result), observers, p, fn, &result)
+	r.attempts(r.prepare(r.label(), p, observers != nil, &result), observers, p, fn, &result)
 }
 
 // Await is Execute on a goroutine of its own, and so always returns.

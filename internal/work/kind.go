@@ -39,6 +39,7 @@ const (
 	Listener
 	Hook // an OnStop hook
 	Closer
+	Goroutine // a Stray, which is found and never admitted
 )
 
 // Point is a set of the points of a shutdown at which the rules change.
@@ -72,22 +73,24 @@ var rules = [...]struct {
 	counted            tally
 	serving            bool // the listeners stage waits for it
 	observed           bool // observers are told of it
+	judged             bool // the goroutines that it leaves behind are strays
 }{
-	// kind: noun, refused from, cancelled at, counted as, serving, observed
-	Request:  {"request", listenersDone | BudgetSpent, BudgetSpent, requests, true, false},
-	Stream:   {"stream", listenersDone | BudgetSpent, ListenersClosed, requests, true, false},
-	Task:     {"task", Noticed, WorkersCancelled, runs, false, true},
-	Finish:   {"task", Noticed, BudgetSpent, runs, false, true},
-	Worker:   {"worker", Noticed, WorkersCancelled, runs, false, true},
-	Action:   {"action", Noticed, WorkersCancelled, runs, false, true},
-	Fetch:    {"fetch", Noticed, Noticed, uncounted, false, false},
-	Check:    {"check", Noticed, Noticed, uncounted, false, false},
-	Message:  {"message", BudgetSpent, BudgetSpent, runs, false, true},
-	Job:      {"job", listenersDone | BudgetSpent, BudgetSpent, runs, false, true},
-	Start:    {"start", Noticed, Noticed, uncounted, false, false},
-	Listener: {"listener", Never, BudgetSpent, uncounted, true, false},
-	Hook:     {"hook", Never, Never, uncounted, false, true},
-	Closer:   {"closer", Never, Never, uncounted, false, true},
+	// kind: noun, refused from, cancelled at, counted as, serving, observed, judged
+	Request:   {"request", listenersDone | BudgetSpent, BudgetSpent, requests, true, false, true},
+	Stream:    {"stream", listenersDone | BudgetSpent, ListenersClosed, requests, true, false, true},
+	Task:      {"task", Noticed, WorkersCancelled, runs, false, true, true},
+	Finish:    {"task", Noticed, BudgetSpent, runs, false, true, true},
+	Worker:    {"worker", Noticed, WorkersCancelled, runs, false, true, false},
+	Action:    {"action", Noticed, WorkersCancelled, runs, false, true, true},
+	Fetch:     {"fetch", Noticed, Noticed, uncounted, false, false, false},
+	Check:     {"check", Noticed, Noticed, uncounted, false, false, false},
+	Message:   {"message", BudgetSpent, BudgetSpent, runs, false, true, true},
+	Job:       {"job", listenersDone | BudgetSpent, BudgetSpent, runs, false, true, true},
+	Start:     {"start", Noticed, Noticed, uncounted, false, false, false},
+	Listener:  {"listener", Never, BudgetSpent, uncounted, true, false, false},
+	Hook:      {"hook", Never, Never, uncounted, false, true, false},
+	Closer:    {"closer", Never, Never, uncounted, false, true, false},
+	Goroutine: {"goroutine", Never, Never, uncounted, false, false, false},
 }
 
 func (k Kind) String() string { return rules[k].noun }

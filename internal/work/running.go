@@ -13,8 +13,13 @@ type Activity struct {
 	Since     time.Time `json:"since"` // when the oldest was admitted
 }
 
+// listingLimit is how long a listing may stop the program, to tell who started a goroutine.
+const listingLimit = 100 * time.Millisecond
+
 // Running lists the work in flight that keep accepts, oldest first. It takes the
 // gate's lock for a few runs at a time, so that a long queue holds up no request.
+//
+// From the workers stage on it has the strays too, as reported work that dates from then.
 func (e *Engine) Running(keep func(kind Kind, reported bool) bool) []Activity {
 	e.listing.Lock()
 	defer e.listing.Unlock()
@@ -32,10 +37,21 @@ func (e *Engine) Running(keep func(kind Kind, reported bool) bool) []Activity {
 			list[i].Count, list[i].Since = list[i].Count+1, e.created.Add(r.since)
 		}
 	}
+	if since := e.workersStage(); !since.IsZero() && keep(Goroutine, true) {
+		for _, s := range e.StrayFinder().Find(listingLimit) {
+			list = append(list, Activity{s.Work().String(), s.Count, since})
+		}
+	}
 	slices.SortFunc(list, func(a, b Activity) int {
 		return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.Component, b.Component))
 	})
 	return list
+}
+
+func (e *Engine) workersStage() time.Time {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.workersSince
 }
 
 type listedRun struct {
