@@ -30,12 +30,13 @@ func (sd *Coordinator) awaitStrays() {
 	// Even past the budget they have a moment, since their runs have only just been cancelled.
 	end := func(t timeline) time.Time { return later(t.spent, earlier(began.Add(ending), t.lastLook())) }
 
+	var strays []work.Stray
 	for looks := 1; ; looks++ {
 		asked := time.Now()
-		strays, answered := sd.findStrays(finder)
-		if !answered {
+		if found, answered := sd.findStrays(finder); answered {
+			strays = found
+		} else if looks == 1 { // after a later one, the report has what the last look found
 			sd.record(Unfinished{Component: "goroutines", Reason: "were not checked: no time was left"})
-			return
 		}
 		if len(strays) == 0 {
 			return

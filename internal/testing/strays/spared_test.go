@@ -5,6 +5,7 @@ import (
 	"net"
 	"net/http"
 	"runtime/pprof"
+	"sync"
 	"testing"
 	"time"
 
@@ -58,6 +59,13 @@ func TestWhatIsNotJudged(t *testing.T) {
 				_, _ = client.Get("http://peer") //nolint:bodyclose // there is no answer
 			}))
 		}
+	})
+
+	bubble(t, "an exported function that a library started", func(t *testing.T, _ chan struct{}) {
+		var forever sync.WaitGroup
+		forever.Add(1)
+		defer forever.Done()
+		wantNone(t, requested(t, func(c context.Context) { context.AfterFunc(c, forever.Wait) }))
 	})
 
 	bubble(t, "work that a request starts through lastcall", func(t *testing.T, over chan struct{}) {
