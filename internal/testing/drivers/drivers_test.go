@@ -1,4 +1,4 @@
-// Package drivers tests the store beside database drivers that lastcall does not link.
+// Package drivers tests lastcall beside database drivers and other libraries that it does not link.
 package drivers
 
 import (
