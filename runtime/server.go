@@ -2,8 +2,10 @@ package runtime
 
 import (
 	"cmp"
+	"context"
 	"net"
 	"net/http"
+	"runtime/pprof"
 	"time"
 
 	"go.uber.org/zap"
@@ -11,6 +13,7 @@ import (
 	"github.com/lastcall/lastcall/internal/drain"
 	"github.com/lastcall/lastcall/internal/respond"
 	"github.com/lastcall/lastcall/internal/routes"
+	"github.com/lastcall/lastcall/internal/wiring"
 	"github.com/lastcall/lastcall/shutdown"
 )
 
@@ -48,9 +51,15 @@ func (s *serving) addServer(name string, srv *http.Server, socket net.Listener, 
 		if srv.ErrorLog == nil {
 			srv.ErrorLog, _ = zap.NewStdLogAt(log, zap.WarnLevel)
 		}
+		base := context.Background()
+		if srv.BaseContext != nil {
+			base = srv.BaseContext(l)
+		}
+		base = wiring.Of(s.sd).Engine.Labelled(base)
 		_, direct := srv.Handler.(*Mux)
 		h := outermost(cmp.Or[http.Handler](srv.Handler, http.DefaultServeMux))
-		return d.Serve(l, log, func(w *respond.Writer, r *http.Request) {
+		return d.Serve(base, l, log, func(w *respond.Writer, r *http.Request) {
+			pprof.SetGoroutineLabels(base) // each time, since the connection's last request may have dropped them
 			if direct {
 				h.ServeHTTP(w, r)
 			} else {

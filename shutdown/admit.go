@@ -39,10 +39,7 @@ type Run work.Run
 func (r *Run) Context() context.Context { return (*work.Run)(r).Context() }
 
 // Do calls fn on this goroutine with the run's context, and turns a panic into a *Panic.
-func (r *Run) Do(fn func(context.Context) error) (err error) {
-	(*work.Run)(r).Execute(&work.Plan{}, fn, func(result work.Result) { err = result.Err })
-	return err
-}
+func (r *Run) Do(fn func(context.Context) error) error { return (*work.Run)(r).Do(fn) }
 
 // Done ends the run and releases its context. A second call does nothing.
 func (r *Run) Done() { (*work.Run)(r).Done() }

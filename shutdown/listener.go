@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"runtime/pprof"
 	"sync"
 	"sync/atomic"
 
@@ -73,6 +74,7 @@ func (sd *Coordinator) open(c context.Context) (err error) {
 		}
 		sd.Log().Info("listening", l.work.Field(), zap.Stringer("addr", l.Socket.Addr()))
 	}
+	sd.engine.Survey()
 	for _, fn := range sd.afterStart {
 		fn()
 	}
@@ -108,6 +110,7 @@ func (sd *Coordinator) closeUnserved() {
 }
 
 func (sd *Coordinator) serve(l *listener) {
+	pprof.SetGoroutineLabels(sd.engine.Labelled(context.Background())) // which its handlers inherit
 	work.Protect(func() error { return l.Serve(l.Socket) }, func(err error) {
 		defer close(l.served)
 		if work.IsPanic(err) || sd.Stage() < Listeners {

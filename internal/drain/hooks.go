@@ -11,17 +11,13 @@ import (
 )
 
 // hookIn has the http.Server tell of its connections, beside the author's own hooks.
-func (s *Server) hookIn(l net.Listener) {
+func (s *Server) hookIn(base context.Context) {
 	srv := s.http
 
 	// Shutdown is the only way to the functions of RegisterOnShutdown. On a copy
 	// that never serves, it does nothing else.
 	reflect.ValueOf(&s.unused).Elem().Set(reflect.ValueOf(srv).Elem())
 
-	base := context.Background()
-	if srv.BaseContext != nil {
-		base = srv.BaseContext(l)
-	}
 	base, cancel := context.WithCancelCause(base)
 	context.AfterFunc(s.cutting, func() { cancel(ctx.ErrShutdown) })
 

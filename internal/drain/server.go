@@ -74,8 +74,9 @@ func New(srv *http.Server, budget time.Duration) *Server {
 	return s
 }
 
-// Serve serves h on l, with TLS if the server has a TLSConfig, until Stop.
-func (s *Server) Serve(l net.Listener, log *zap.Logger, h func(*respond.Writer, *http.Request)) error {
+// Serve serves h on l, with TLS if the server has a TLSConfig, until Stop. base takes
+// the place of its BaseContext.
+func (s *Server) Serve(base context.Context, l net.Listener, log *zap.Logger, h func(*respond.Writer, *http.Request)) error {
 	defer func() {
 		close(s.served)
 		context.AfterFunc(s.stopping, func() {
@@ -100,7 +101,7 @@ func (s *Server) Serve(l net.Listener, log *zap.Logger, h func(*respond.Writer, 
 		w.Settle()
 	})
 	s.log = log
-	s.hookIn(l)
+	s.hookIn(base)
 
 	listener := Listen(s.stopping, s.cutting, l)
 	listener.Closing = s.beginClosing

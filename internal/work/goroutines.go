@@ -110,7 +110,7 @@ func parseTraceback(traceback string) (g dumped) {
 	return g
 }
 
-var plumbing = regexp.MustCompile(`^(reflect\.|go\.uber\.org/(fx|dig)\b|net/http\.HandlerFunc|.*/lastcall/(ctx|shutdown|periodic|runtime|runtime/worker|release/action|internal/(respond|work))\.)`)
+var plumbing = regexp.MustCompile(`^(reflect\.|go\.uber\.org/(fx|dig)\b|net/http\.HandlerFunc|google\.golang\.org/grpc\.getChain|.*/lastcall/(ctx|shutdown|periodic|runtime|runtime/worker|runtime/grpcserver|release/action|internal/(respond|work))\.)`)
 
 // String gives both ends of the stack, without lastcall's own calls.
 func (s stack) String() string {

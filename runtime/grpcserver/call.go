@@ -3,6 +3,7 @@ package grpcserver
 import (
 	"context"
 	"errors"
+	"runtime/pprof"
 	"time"
 
 	"google.golang.org/grpc"
@@ -47,6 +48,8 @@ func (s *server) unary(c context.Context, req any, info *grpc.UnaryServerInfo, h
 
 // admit takes a call through the gate. The caller must then execute it.
 func (s *server) admit(parent context.Context, name string) (*call, error) {
+	parent = wiring.Of(s.sd).Engine.Labelled(parent)
+	pprof.SetGoroutineLabels(parent) // which the workers of grpc.NumStreamWorkers lack
 	cl := &call{server: s, method: s.method(name), began: time.Now()}
 	cl.request = scope.NewRequest(parent, s.log, cl.method.work.Name, metadata.ValueFromIncomingContext(parent, "x-request-id"))
 	var err error

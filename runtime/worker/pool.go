@@ -79,7 +79,7 @@ func NewPool[J any](r Runner, name string, size, queue int, handle func(context.
 		engine: r.engine(),
 		work:   w,
 		handle: handle,
-		logged: w.Context(context.Background(), r.authorLog().With(w.Field())),
+		logged: w.Context(r.engine().Labelled(context.Background()), r.authorLog().With(w.Field())),
 		full:   fmt.Errorf("pool %q: %w", name, ErrFull),
 		closed: fmt.Errorf("pool %q: %w", name, ErrClosed),
 		room:   make(chan struct{}, size+queue),

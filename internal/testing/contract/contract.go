@@ -213,4 +213,13 @@ func panics(x *trial) {
 	}
 }
 
-func awaitsGoroutines(x *trial) {}
+func awaitsGoroutines(x *trial) {
+	sent := make(chan bool, 1)
+	x.work = func(context.Context) error {
+		go func() { time.Sleep(10 * time.Second); sent <- true }()
+		return nil
+	}
+	if status, r := x.call(Pay), x.svc.Stop(); !succeeded(status) || r.ExitCode != 0 || len(sent) == 0 {
+		x.Errorf("%d, sent: %d, %+v", status, len(sent), r)
+	}
+}

@@ -27,6 +27,7 @@ import (
 	"github.com/lastcall/lastcall/runtime/admin"
 	"github.com/lastcall/lastcall/runtime/telemetry"
 	"github.com/lastcall/lastcall/runtime/worker"
+	"github.com/lastcall/lastcall/shutdown"
 )
 
 // vitals is what a soaked service holds, and what it has done so far.
@@ -142,7 +143,7 @@ func (s *soaked) leak(w http.ResponseWriter, _ *http.Request) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.leaked, s.files = append(s.leaked, make([]byte, 64<<10)), append(s.files, file)
-	go func() { select {} }()
+	shutdown.GoExempt(func() { select {} })
 	answer(w, err)
 }
 

@@ -5,13 +5,13 @@ import (
 	"flag"
 	"io"
 	"net/http"
+	"shop/orders"
 	"time"
 
+	"example.com/mail"
 	"go.uber.org/fx"
 
-	"example.com/mail"
 	"github.com/lastcall/lastcall/runtime"
-	"shop/orders"
 )
 
 var crowd = flag.Int("crowd", 0, "goroutines that a constructor starts")
