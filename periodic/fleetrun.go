@@ -95,7 +95,8 @@ func (f *fleet) stillEnding(row store.Task) bool {
 	}
 	delete(f.ends, row.Name)
 	refused := row.Token == end.Token && (open || row.Lost) || row.Token != end.Token && !end.lease.Valid()
-	if refused && end.lease != nil && !end.Again && f.s.engine.Stopping() {
+	// The store treats a lost run as it would a cancelled one, so that end is not missed.
+	if refused && end.lease != nil && end.Outcome != string(ctx.Cancelled) && f.s.engine.Stopping() {
 		f.tooLate++
 	}
 	return false

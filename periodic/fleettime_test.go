@@ -255,6 +255,18 @@ func TestFleetShowsTheNextSlotAfterALostRun(t *testing.T) {
 	})
 }
 
+func TestFleetLostRunThatIsCancelledDuringTheShutdownIsClean(t *testing.T) {
+	inVirtualTime(t, func(s *shop) {
+		a := s.start("v1", s.job(once, func(r *jobRun) error { <-r.c.Done(); time.Sleep(10 * time.Second); return r.c.Err() }, periodic.AtMostOnce()))
+		s.await(1)
+		s.expireLeases()
+		s.history("lost")
+		if report := a.Stop(); report.ExitCode != 0 || len(report.Abandoned) != 1 {
+			s.Fatal(report)
+		}
+	})
+}
+
 func TestFleetFinishRunThatLosesItsLeaseIsIncomplete(t *testing.T) {
 	for code, opt := range []periodic.Option{0: nil, 1: periodic.Finish()} {
 		t.Run(fmt.Sprint("exit ", code), func(t *testing.T) {
