@@ -13,12 +13,18 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/tools/go/analysis/unitchecker"
+
+	"github.com/lastcall/lastcall/internal/vet"
 )
 
 // errFailed ends a command that has already printed why its check failed.
 var errFailed = errors.New("failed")
 
 func main() {
+	if calledByGoVet(os.Args[1:]) {
+		unitchecker.Main(vet.Analyzer) // exits
+	}
 	c, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	code := run(c, os.Args[1:], os.Stdin, os.Stdout, os.Stderr)
 	stop()
@@ -36,6 +42,7 @@ func rootCommand() *cobra.Command {
 	root.PersistentFlags().Bool("json", false, "print JSON")
 	root.AddCommand(drillCommand())
 	root.AddCommand(chartCommand())
+	root.AddCommand(vetCommand())
 	root.AddCommand(nextCommand())
 	root.AddCommand(actionsCommand())
 	root.AddCommand(promoteCommand(), statusCommand(), schemaCommand())
