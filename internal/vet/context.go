@@ -18,6 +18,10 @@ func (p *pkg) dropsContext(call inspector.Cursor) bool {
 		switch n := cur.Node().(type) {
 		case *ast.DeferStmt, *ast.BinaryExpr: // a clean-up, or a comparison
 			return false
+		case *ast.CallExpr:
+			if p.callee(n).is("cmp", "Or") || p.callee(n).is("context", "WithCancel") && !p.defersCancel(enclosing(cur), n) {
+				return false // a fallback, or the context of something that outlasts the call
+			}
 		case *ast.GoStmt: // the goroutine is the finding
 			if _, inPlace := n.Call.Fun.(*ast.FuncLit); !inPlace {
 				return false
@@ -37,6 +41,17 @@ func (p *pkg) dropsContext(call inspector.Cursor) bool {
 		}
 	}
 	return true
+}
+
+// defersCancel reports whether fn defers the cancel function that the call made returns.
+func (p *pkg) defersCancel(fn inspector.Cursor, made ast.Expr) bool {
+	for cur := range fn.Preorder((*ast.DeferStmt)(nil)) {
+		cancel := p.object(cur.Node().(*ast.DeferStmt).Call.Fun)
+		if made != nil && p.values[cancel] == made && enclosing(cur) == fn {
+			return true
+		}
+	}
+	return false
 }
 
 // isMissingContext recognises "c == nil" and "c.Err() != nil", after which there is no context to use.

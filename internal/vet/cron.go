@@ -44,6 +44,7 @@ func (p *pkg) checkCron() {
 			continue
 		}
 		jobs++
+		p.schedules = true
 		p.report(call.Pos(), Cron, "this "+library+" job runs on every replica and release, outside the shutdown", "write "+periodicFunc(schedule))
 	}
 	if jobs == 0 {

@@ -5,9 +5,17 @@ import (
 	"go/token"
 	"go/types"
 	"regexp"
+	"slices"
 
 	"golang.org/x/tools/go/ast/edge"
 	"golang.org/x/tools/go/ast/inspector"
+)
+
+var (
+	stopName    = regexp.MustCompile(`(?i)stop|clos(ed|ing)|shut|quit|running|exit|cancel`)
+	readyName   = regexp.MustCompile(`(?i)start|ready`)
+	backoffName = regexp.MustCompile(`(?i)back_?off|retry|reconnect|restart`)
+	sessionCall = regexp.MustCompile(`(?i)^(re|run)?(connect|dial|subscribe|watch|listen|serve|accept|consume)`)
 )
 
 // isEndless reports whether every way out of a loop is a stop or a failure. A loop that retries, or
@@ -46,7 +54,7 @@ func (p *pkg) isStop(exit, loop inspector.Cursor) bool {
 		case *ast.CommClause:
 			if channel := receivedBy(n.Comm); channel != nil && !p.isClock(channel) {
 				_, keeps := n.Comm.(*ast.AssignStmt)
-				if !keeps || mentions(channel, stopName) || p.carries(channel, "os.Signal") {
+				if !keeps && !mentions(channel, readyName) || mentions(channel, stopName) || p.carries(channel, "os.Signal") {
 					return true
 				}
 			}
@@ -74,29 +82,60 @@ func (p *pkg) testsForStop(cond ast.Expr) bool {
 	return mentions(cond, stopName)
 }
 
-// testsForFailure recognises "err != nil", and the "!ok" of a closed channel.
+// testsForFailure recognises "err != nil", "errors.Is(err, x)", and the "!ok" of a closed channel.
 func (p *pkg) testsForFailure(cond ast.Expr) bool {
-	switch cond := cond.(type) {
+	isError := func(e ast.Expr) bool { return typeName(p.info.TypeOf(e)) == ".error" }
+	switch cond := ast.Unparen(cond).(type) {
 	case *ast.BinaryExpr:
-		return cond.Op == token.NEQ && typeName(p.info.TypeOf(cond.X)) == ".error"
+		switch cond.Op {
+		case token.LAND:
+			return p.testsForFailure(cond.X) || p.testsForFailure(cond.Y)
+		case token.LOR:
+			return p.testsForFailure(cond.X) && p.testsForFailure(cond.Y)
+		}
+		return isError(cond.X) && p.info.Types[cond.Y].IsNil() == (cond.Op == token.NEQ)
+	case *ast.CallExpr:
+		return slices.ContainsFunc(cond.Args, isError)
 	case *ast.UnaryExpr:
 		return cond.Op == token.NOT && p.receivedFrom(p.values[p.object(cond.X)]) != nil
 	}
 	return false
 }
 
-var retryName = regexp.MustCompile(`(?i)back_?off|retry|retries|reconnect|restart`)
-
-// isRetry reports whether an endless loop waits only to try again: its wait grows, or is named for that.
+// isRetry reports whether an endless loop waits only to try again: its wait grows or is named a
+// back-off, it says so in a log line, or it holds a session open until that fails.
 func (p *pkg) isRetry(loop inspector.Cursor, t timing) bool {
 	if t.ticker {
 		return false
 	}
-	for cur := range loop.Preorder((*ast.AssignStmt)(nil)) {
-		n := cur.Node().(*ast.AssignStmt)
-		if wait := p.object(t.interval); wait != nil && p.object(n.Lhs[0]) == wait && n.Tok == token.MUL_ASSIGN {
+	for n := range ast.Preorder(loop.Node()) {
+		switch n := n.(type) {
+		case *ast.AssignStmt:
+			if p.grows(n, p.object(t.interval)) {
+				return true
+			}
+		case *ast.BasicLit:
+			if backoffName.MatchString(n.Value) {
+				return true
+			}
+		case *ast.CallExpr:
+			if sessionCall.MatchString(p.callee(n).name) {
+				return true
+			}
+		}
+	}
+	return mentions(t.wait, backoffName) || t.interval != nil && mentions(t.interval, backoffName)
+}
+
+// grows recognises "wait *= 2" and "wait = min(2*wait, most)".
+func (p *pkg) grows(n *ast.AssignStmt, wait types.Object) bool {
+	if wait == nil || p.object(n.Lhs[0]) != wait {
+		return false
+	}
+	for part := range ast.Preorder(n.Rhs[0]) {
+		if id, ok := part.(*ast.Ident); ok && p.info.Uses[id] == wait {
 			return true
 		}
 	}
-	return mentions(loop.Node(), retryName)
+	return n.Tok != token.ASSIGN && n.Tok != token.DEFINE
 }

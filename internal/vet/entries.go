@@ -5,7 +5,6 @@ import (
 	"go/token"
 	"go/types"
 	"regexp"
-	"strings"
 
 	"golang.org/x/tools/go/ast/inspector"
 )
@@ -139,11 +138,4 @@ func (p *pkg) isHandler(fn inspector.Cursor) bool {
 		}
 	}
 	return false
-}
-
-// isStream reports whether t is one client's connection or response.
-func isStream(t types.Type) bool {
-	name := typeName(t)
-	return hasMethod(t, "SendMsg") || hasMethod(t, "WriteHeader") || hasMethod(t, "SetWriteDeadline") ||
-		name == "net/http.Flusher" || strings.HasSuffix(name, "websocket.Conn")
 }

@@ -5,6 +5,7 @@ import (
 	"go/ast"
 	"go/token"
 	"go/types"
+	"slices"
 
 	"golang.org/x/tools/go/ast/edge"
 	"golang.org/x/tools/go/ast/inspector"
@@ -12,6 +13,9 @@ import (
 
 // isDetached reports whether the goroutine that start starts can outlast its function unnoticed.
 func (p *pkg) isDetached(start inspector.Cursor) bool {
+	if p.callee(start.Node().(*ast.CallExpr)).is("", "panic") { // a way past a server's recover
+		return false
+	}
 	return !p.isAwaited(start) && !p.watches(start) && !p.servesConnection(start)
 }
 
@@ -155,20 +159,8 @@ func (p *pkg) closes(fn inspector.Cursor, v *types.Var) bool {
 // servesConnection reports whether the goroutine's function holds a hijacked connection or a gRPC
 // stream. The runtime awaits those, and their goroutines end with them.
 func (p *pkg) servesConnection(start inspector.Cursor) bool {
-	for id := range enclosing(start).Preorder((*ast.Ident)(nil)) {
-		v, ok := p.info.ObjectOf(id.Node().(*ast.Ident)).(*types.Var)
-		if ok && isStream(v.Type()) && !hasMethod(v.Type(), "WriteHeader") && !hasMethod(v.Type(), "SendMsg") {
-			return true
-		}
-	}
-	for _, part := range p.body(start) {
-		for _, call := range calls(part) {
-			if x := receiver(call); x != nil && hasMethod(p.info.TypeOf(x), "SendMsg") {
-				return true
-			}
-		}
-	}
-	return false
+	return p.holds(enclosing(start), isConnection) ||
+		slices.ContainsFunc(p.body(start), func(part inspector.Cursor) bool { return p.holds(part, isRPCStream) })
 }
 
 func goroutineAdvice(in kind) (problem, fix string) {

@@ -15,9 +15,10 @@ import (
 // A hazard is a call that is a finding only if an entry reaches it: a goroutine that is not
 // awaited, a new context, or an exit.
 type hazard struct {
-	Rule  Rule
-	Call  string // as in "log.Fatal"
-	Where string // the file and line, for a report in another package
+	Rule   Rule
+	Call   string // as in "log.Fatal"
+	Where  string // the file and line, for a report in another package
+	Direct bool   // in the function itself, not in one that it calls
 
 	pos      token.Pos // the call itself, or the one that leads to it in another package
 	imported bool
@@ -33,7 +34,7 @@ func (p *pkg) checkHazards(entries []entry, service bool) {
 	for _, e := range entries {
 		for _, h := range p.hazards(e.target, e.pos) {
 			// The goroutines of a command-line tool have no shutdown to skip.
-			if e.kind.hasContext() || h.Rule == Exit && (service || e.kind == hook) {
+			if e.kind.hasContext() || h.Rule == Exit && (service || e.kind == hook || p.pass.Pkg.Name() != "main") {
 				p.reportHazard(h, e.kind)
 			}
 		}
@@ -63,13 +64,14 @@ func (p *pkg) hazards(fn target, from token.Pos) []hazard {
 	var found []hazard
 	for step := range p.reach(fn.local, 1) {
 		if h, ok := p.hazardAt(step); ok {
+			h.Direct = fn.local.Contains(step)
 			found = append(found, h)
 		}
 	}
 	for step := range p.steps(fn.local) {
 		// What is handed the context is a part of the same work.
 		if to := p.called(step).imported; to != nil && takes(to.Signature(), "context.Context") {
-			found = append(found, p.importedHazards(to, step.Node().Pos())...)
+			found = append(found, slices.DeleteFunc(p.importedHazards(to, step.Node().Pos()), func(h hazard) bool { return !h.Direct })...)
 		}
 	}
 	return found

@@ -3,6 +3,7 @@ package vet
 import (
 	"go/ast"
 	"go/types"
+	"regexp"
 
 	"golang.org/x/tools/go/ast/inspector"
 )
@@ -30,8 +31,8 @@ func (p *pkg) checkLoops(entries []entry) {
 		}
 	}
 
-	// Another package, or a supervisor behind an interface, starts these. A function that never
-	// returns has a goroutine to itself, wherever that began.
+	// What the package never calls is started by another, or through an interface or a function
+	// value. If it never returns it has a goroutine to itself, wherever that began.
 	if p.pass.Pkg.Name() == "main" {
 		return
 	}
@@ -39,8 +40,8 @@ func (p *pkg) checkLoops(entries []entry) {
 	for cur := range calls(p.root) {
 		called[p.resolve(cur.Node().(*ast.CallExpr).Fun).local] = true
 	}
-	for obj, fn := range p.funcs {
-		if obj.Exported() && !called[fn] && !p.isHandler(fn) {
+	for _, fn := range p.funcs {
+		if !called[fn] && !p.isHandler(fn) {
 			p.reportLoops(fn, false)
 		}
 	}
@@ -54,6 +55,7 @@ func (p *pkg) reportLoops(fn inspector.Cursor, bare bool) {
 		if !ok || p.isRetry(step, t) || p.isHeartbeat(step) {
 			continue
 		}
+		p.schedules = true
 		pos := step.Node().Pos()
 		if t.messages {
 			if bare {
@@ -80,18 +82,7 @@ func (p *pkg) isScoped(start inspector.Cursor) bool {
 	}
 	for id := range start.Preorder((*ast.Ident)(nil)) {
 		v, ok := p.info.Uses[id.Node().(*ast.Ident)].(*types.Var)
-		if ok && v.Kind() == types.LocalVar && (p.closes(fn, v) || p.cancels(fn, v)) {
-			return true
-		}
-	}
-	return false
-}
-
-// cancels reports whether fn defers the cancel function that was made with the context v.
-func (p *pkg) cancels(fn inspector.Cursor, v *types.Var) bool {
-	for cur := range fn.Preorder((*ast.DeferStmt)(nil)) {
-		cancel := p.object(cur.Node().(*ast.DeferStmt).Call.Fun)
-		if made := p.values[cancel]; made != nil && made == p.values[v] && enclosing(cur) == fn {
+		if ok && !v.IsField() && (p.closes(fn, v) || p.defersCancel(fn, p.values[v])) {
 			return true
 		}
 	}
@@ -115,12 +106,21 @@ func (p *pkg) runsService(fn inspector.Cursor) bool {
 	return false
 }
 
-// isHeartbeat reports whether a loop's function holds a client's connection or response.
+var (
+	connectionName = regexp.MustCompile(`(?i)(conn|connection|session|stream)$`)
+	progressName   = regexp.MustCompile(`(?i)progress|spinner|animat`)
+)
+
+// isHeartbeat reports whether a loop belongs to one connection, or shows one operation's progress.
 func (p *pkg) isHeartbeat(loop inspector.Cursor) bool {
-	for id := range enclosing(loop).Preorder((*ast.Ident)(nil)) {
-		if v, ok := p.info.ObjectOf(id.Node().(*ast.Ident)).(*types.Var); ok && isStream(v.Type()) {
+	for fn := range loop.Enclosing((*ast.FuncDecl)(nil)) {
+		decl := fn.Node().(*ast.FuncDecl)
+		if mentions(decl.Name, progressName) {
+			return true
+		}
+		if decl.Recv != nil && (mentions(decl.Recv.List[0].Type, connectionName) || mentions(decl.Recv, progressName)) {
 			return true
 		}
 	}
-	return false
+	return p.holds(enclosing(loop), func(t types.Type) bool { return isConnection(t) || isResponse(t) || isRPCStream(t) })
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/tools/go/ast/inspector"
 	"golang.org/x/tools/go/types/typeutil"
 )
 
@@ -120,3 +121,26 @@ func mentions(n ast.Node, pattern *regexp.Regexp) bool {
 	}
 	return false
 }
+
+// holds reports whether fn uses a variable or field whose type passes the test.
+func (p *pkg) holds(fn inspector.Cursor, test func(types.Type) bool) bool {
+	if !fn.Valid() {
+		return false
+	}
+	for id := range fn.Preorder((*ast.Ident)(nil)) {
+		if v, ok := p.info.ObjectOf(id.Node().(*ast.Ident)).(*types.Var); ok && test(v.Type()) {
+			return true
+		}
+	}
+	return false
+}
+
+func isConnection(t types.Type) bool {
+	return hasMethod(t, "RemoteAddr") && hasMethod(t, "SetWriteDeadline") || strings.HasSuffix(typeName(t), "websocket.Conn")
+}
+
+func isResponse(t types.Type) bool {
+	return typeName(t) == "net/http.Flusher" || hasMethod(t, "WriteHeader")
+}
+
+func isRPCStream(t types.Type) bool { return hasMethod(t, "SendMsg") }

@@ -25,6 +25,9 @@ func (p *pkg) isService() bool {
 	for _, call := range calls(p.root) {
 		service = service || p.serves(call)
 	}
+	for lit := range p.root.Preorder((*ast.CompositeLit)(nil)) {
+		service = service || typeName(p.info.TypeOf(lit.Node().(ast.Expr))) == "net/http.Server"
+	}
 	if service && p.editable() {
 		p.pass.ExportPackageFact(new(serviceFact))
 	}
@@ -42,7 +45,8 @@ func (p *pkg) serves(call *ast.CallExpr) bool {
 
 func (p *pkg) checkServers() {
 	for cur, call := range calls(p.root) {
-		if !p.serves(call) || p.isListener(cur) {
+		// A function that holds a connection is serving just that one.
+		if !p.serves(call) || p.isListener(cur) || p.holds(enclosing(cur), isConnection) && !strings.HasPrefix(p.callee(call).name, "Listen") {
 			continue
 		}
 		fix := "register the routes with runtime.Route under runtime.Main, or give a second server to runtime.AddServer"

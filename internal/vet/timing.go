@@ -4,11 +4,10 @@ import (
 	"go/ast"
 	"go/token"
 	"go/types"
-	"regexp"
 	"strings"
-)
 
-import "golang.org/x/tools/go/ast/inspector"
+	"golang.org/x/tools/go/ast/inspector"
+)
 
 // A timing describes a loop that waits for a clock on every pass.
 type timing struct {
@@ -19,7 +18,7 @@ type timing struct {
 }
 
 // timedLoop returns the timing of a loop that waits for a clock, does work, and goes on until it is
-// stopped or fails.
+// stopped or fails. A one-off timer among messages is a timeout or a debounce, and does not count.
 func (p *pkg) timedLoop(loop inspector.Cursor) (timing, bool) {
 	var t timing
 	var body *ast.BlockStmt
@@ -36,15 +35,31 @@ func (p *pkg) timedLoop(loop inspector.Cursor) (timing, bool) {
 		}
 		body = n.Body
 		if n.Cond != nil {
-			p.readWaits(&t, []ast.Stmt{&ast.ExprStmt{X: n.Cond}, n.Post})
-		} else {
-			p.readWaits(&t, []ast.Stmt{n.Post})
+			p.readWaits(&t, []ast.Stmt{&ast.ExprStmt{X: n.Cond}})
 		}
+		p.readWaits(&t, []ast.Stmt{n.Post})
 	default:
 		return t, false
 	}
 	p.readWaits(&t, body.List)
-	return t, t.wait != nil && p.isEndless(loop)
+	if timer, ok := t.wait.(*ast.SelectorExpr); ok && typeName(p.info.TypeOf(timer.X)) == "time.Timer" {
+		t.interval = p.rearmed(loop, timer.X)
+		if t.interval == nil {
+			return t, false
+		}
+	}
+	return t, t.wait != nil && (t.ticker || !t.messages) && p.isEndless(loop)
+}
+
+// rearmed returns the duration for which a loop sets its timer, or nil if it never does.
+func (p *pkg) rearmed(loop inspector.Cursor, timer ast.Expr) ast.Expr {
+	for _, call := range calls(loop) {
+		c := p.callee(call)
+		if c.is("time", "NewTimer") || c.is("time", "Timer.Reset") && p.object(receiver(call)) == p.object(timer) {
+			return call.Args[0]
+		}
+	}
+	return nil
 }
 
 // readWaits fills t from the statements of a loop. A wait under a condition is a back-off, and is
@@ -59,22 +74,39 @@ func (p *pkg) readWaits(t *timing, statements []ast.Stmt) {
 				if clause := clause.(*ast.CommClause); clause.Comm == nil {
 					p.readWaits(t, clause.Body)
 				} else {
-					p.readWaits(t, []ast.Stmt{clause.Comm})
+					if channel := receivedBy(clause.Comm); channel != nil && p.isClock(channel) {
+						p.setClock(t, channel)
+					}
+					t.messages = t.messages || p.handlesMessage(clause)
 				}
 			}
 		case *ast.IfStmt: // as in "if !sleep(c, d) { return }"
 			p.readWaits(t, []ast.Stmt{s.Init, &ast.ExprStmt{X: s.Cond}})
 		case *ast.ExprStmt, *ast.AssignStmt:
-			_, keeps := s.(*ast.AssignStmt)
 			if channel := receivedBy(s); channel != nil && p.isClock(channel) {
 				p.setClock(t, channel)
-			} else if channel != nil {
-				t.messages = t.messages || keeps
+			} else if _, keeps := s.(*ast.AssignStmt); channel != nil && keeps {
+				t.messages = true
 			} else if sleep := p.sleepIn(s); sleep != nil && t.wait == nil {
 				t.wait, t.interval = sleep, p.durationIn(sleep)
 			}
 		}
 	}
+}
+
+// handlesMessage reports whether a case has work of its own, and is neither the clock nor the way out.
+func (p *pkg) handlesMessage(clause *ast.CommClause) bool {
+	channel := receivedBy(clause.Comm)
+	if channel == nil || p.isClock(channel) || len(clause.Body) == 0 {
+		return false
+	}
+	switch last := clause.Body[len(clause.Body)-1].(type) {
+	case *ast.ReturnStmt:
+		return false
+	case *ast.BranchStmt:
+		return last.Label == nil || last.Tok == token.CONTINUE
+	}
+	return true
 }
 
 // setClock traces a channel such as ticker.C to the call that made it.
@@ -91,7 +123,7 @@ func (p *pkg) setClock(t *timing, channel ast.Expr) {
 		switch {
 		case isCall && p.durationIn(call) != nil:
 			t.interval = p.durationIn(call)
-			t.ticker = t.ticker || p.callee(call).name == "Tick"
+			t.ticker = t.ticker || strings.Contains(p.callee(call).name, "Tick")
 			return
 		case isCall:
 			e = receiver(call)
@@ -162,5 +194,3 @@ func (p *pkg) receivedFrom(n ast.Node) ast.Expr {
 	}
 	return nil
 }
-
-var stopName = regexp.MustCompile(`(?i)stop|clos(ed|ing)|shut|quit|running|exit|cancel`)

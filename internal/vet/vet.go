@@ -58,8 +58,9 @@ type pkg struct {
 	funcs  map[*types.Func]inspector.Cursor
 	values map[types.Object]ast.Expr // what each variable or field is first given
 
-	reported map[reportKey]bool
-	findings []Finding
+	schedules bool // it has a timed loop or a cron job, silenced or not
+	reported  map[reportKey]bool
+	findings  []Finding
 }
 
 type reportKey struct {
@@ -78,10 +79,10 @@ func run(pass *analysis.Pass) (any, error) {
 	}
 	p.index()
 
-	service := p.isService()
 	entries := p.entries()
 	p.checkLoops(entries)
 	p.checkCron()
+	service := p.isService() || p.schedules
 	p.checkHazards(entries, service)
 	p.checkServers()
 	if service {
