@@ -15,6 +15,7 @@ var (
 	stopName    = regexp.MustCompile(`(?i)stop|clos(ed|ing)|shut|quit|running|exit|cancel`)
 	readyName   = regexp.MustCompile(`(?i)start|ready`)
 	backoffName = regexp.MustCompile(`(?i)back_?off|retry|reconnect|restart`)
+	restartName = regexp.MustCompile(`(?i)reconnect|restart|withretr`)
 	sessionCall = regexp.MustCompile(`(?i)^(re|run)?(connect|dial|subscribe|watch|listen|serve|accept|consume)`)
 )
 
@@ -103,10 +104,15 @@ func (p *pkg) testsForFailure(cond ast.Expr) bool {
 }
 
 // isRetry reports whether an endless loop waits only to try again: its wait grows or is named a
-// back-off, it says so in a log line, or it holds a session open until that fails.
+// back-off, its name or a log line says so, or it holds a session open until that fails.
 func (p *pkg) isRetry(loop inspector.Cursor, t timing) bool {
 	if t.ticker {
 		return false
+	}
+	for fn := range loop.Enclosing((*ast.FuncDecl)(nil)) {
+		if mentions(fn.Node().(*ast.FuncDecl).Name, restartName) {
+			return true
+		}
 	}
 	for n := range ast.Preorder(loop.Node()) {
 		switch n := n.(type) {

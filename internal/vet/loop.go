@@ -68,8 +68,11 @@ func (p *pkg) reportLoops(fn inspector.Cursor, bare bool) {
 		if t.ticker {
 			what, schedule = "ticker", "periodic.Every("
 		}
-		p.report(pos, Loop, "this "+what+" loop is a scheduler of its own",
-			"write "+periodicFunc(schedule+p.interval(t.interval)+")")+", with periodic.EveryReplica() if each process needs it")
+		fix := "write " + periodicFunc(schedule+p.interval(t.interval)+")")
+		if t.clocks > 1 {
+			fix += " and a task for each other timer"
+		}
+		p.report(pos, Loop, "this "+what+" loop is a scheduler of its own", fix+", with periodic.EveryReplica() if each process needs it")
 	}
 }
 

@@ -12,11 +12,15 @@ import (
 
 var (
 	generatedComment = regexp.MustCompile(`^// Code generated .* DO NOT EDIT\.$`)
+	testFolder       = regexp.MustCompile(`/(tests?|testing|testonly|testutils?|testhelpers?|mocks?)(/|$)`)
 	ignoreComment    = regexp.MustCompile(`(?i)(//|/\*)[\s\p{Zs}]*lastcall[\s\p{Zs}:-]+ignore\b`)
 )
 
 // checkedFiles leaves out tests, their helpers and generated files.
 func checkedFiles(pass *analysis.Pass) []*ast.File {
+	if m := pass.Module; m != nil && m.Path != "" && testFolder.MatchString(strings.TrimPrefix(pass.Pkg.Path(), m.Path)) {
+		return nil
+	}
 	return slices.DeleteFunc(slices.Clone(pass.Files), func(f *ast.File) bool {
 		helper := slices.ContainsFunc(f.Imports, func(i *ast.ImportSpec) bool { return i.Path.Value == `"testing"` })
 		return helper || strings.HasSuffix(pass.Fset.File(f.Pos()).Name(), "_test.go") || isGenerated(f)

@@ -14,6 +14,7 @@ type timing struct {
 	wait     ast.Node // the sleep, or the channel of the clock
 	interval ast.Expr // nil if it is not in sight
 	ticker   bool     // a fixed rate, not a delay after each pass
+	clocks   int      // how many it waits for; the fields above describe the first ticker, or else the last
 	messages bool     // it also receives values from other channels
 }
 
@@ -29,6 +30,7 @@ func (p *pkg) timedLoop(loop inspector.Cursor) (timing, bool) {
 		}
 		body = n.Body
 		p.setClock(&t, n.X)
+		t.ticker = t.ticker || t.interval == nil // what else would send more than once
 	case *ast.ForStmt:
 		if n.Cond != nil && p.info.Types[n.Cond].Value == nil && !p.testsForStop(n.Cond) && p.sleepIn(n.Cond) == nil {
 			return t, false
@@ -111,6 +113,7 @@ func (p *pkg) handlesMessage(clause *ast.CommClause) bool {
 
 // setClock traces a channel such as ticker.C to the call that made it.
 func (p *pkg) setClock(t *timing, channel ast.Expr) {
+	t.clocks++
 	if t.ticker {
 		return
 	}

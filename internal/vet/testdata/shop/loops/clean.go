@@ -114,3 +114,16 @@ func renew(c context.Context) {
 		time.Sleep(time.Second)
 	}
 }
+
+func RunWithRestarts() {
+	for {
+		work()
+		time.Sleep(time.Second)
+	}
+}
+
+func ShowProgress() {
+	for range time.Tick(time.Second) {
+		print(".")
+	}
+}

@@ -92,6 +92,15 @@ func Start(c context.Context, wg *sync.WaitGroup, g *errgroup.Group) {
 			}
 		}
 	})
+	go func() {
+		minutes, hours := time.Tick(time.Minute), time.Tick(time.Hour)
+		for { // want loop: Every\(time.Minute\), run\) and a task for each other timer
+			select {
+			case <-minutes:
+			case <-hours:
+			}
+		}
+	}()
 	local := func() {
 		for t := time.NewTicker(24 * time.Hour); ; <-t.C { // want loop: Every\(24\*time.Hour\)
 			work()
