@@ -46,6 +46,8 @@ func (p *pkg) isAwaited(start inspector.Cursor) bool {
 				return true
 			case isChannel && !isReceived(use) && p.isCollected(v, outer, start):
 				return true
+			case isChannel && v.IsField() && p.closes(part, v) && p.isCollected(v, p.root, start):
+				return true
 			case isGroup(v.Type()) && (v.Kind() == types.ParamVar || p.isCollected(v, p.root, start)):
 				return true
 			}

@@ -31,17 +31,20 @@ func (*hazardsFact) AFact() {}
 
 // checkHazards reports the hazards that the entries reach, and exports the rest.
 func (p *pkg) checkHazards(entries []entry, service bool) {
+	tool := !service && p.pass.Pkg.Name() == "main" // its goroutines have no shutdown to skip
 	for _, e := range entries {
 		for _, h := range p.hazards(e.target, e.pos) {
-			// The goroutines of a command-line tool have no shutdown to skip.
-			if e.kind.hasContext() || h.Rule == Exit && (service || e.kind == hook || p.pass.Pkg.Name() != "main") {
+			if e.kind.hasContext() || h.Rule == Exit && (e.kind == hook || !tool) {
 				p.reportHazard(h, e.kind)
 			}
 		}
 	}
-	if !p.editable() {
-		return
+	if p.editable() {
+		p.exportHazards()
 	}
+}
+
+func (p *pkg) exportHazards() {
 	for obj, fn := range p.funcs {
 		if !obj.Exported() {
 			continue
@@ -71,7 +74,11 @@ func (p *pkg) hazards(fn target, from token.Pos) []hazard {
 	for step := range p.steps(fn.local) {
 		// What is handed the context is a part of the same work.
 		if to := p.called(step).imported; to != nil && takes(to.Signature(), "context.Context") {
-			found = append(found, slices.DeleteFunc(p.importedHazards(to, step.Node().Pos()), func(h hazard) bool { return !h.Direct })...)
+			for _, h := range p.importedHazards(to, step.Node().Pos()) {
+				if h.Direct {
+					found = append(found, h)
+				}
+			}
 		}
 	}
 	return found

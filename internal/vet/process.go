@@ -11,7 +11,7 @@ import (
 	"golang.org/x/tools/go/ast/inspector"
 )
 
-// serviceFact marks a package that serves or uses lastcall, or imports one of its module that does.
+// serviceFact marks a package that has a server or uses lastcall, or imports one of its module that does.
 type serviceFact struct{}
 
 func (*serviceFact) AFact() {}
@@ -45,9 +45,11 @@ func (p *pkg) serves(call *ast.CallExpr) bool {
 
 func (p *pkg) checkServers() {
 	for cur, call := range calls(p.root) {
-		// A function that holds a connection is serving just that one.
-		if !p.serves(call) || p.isListener(cur) || p.holds(enclosing(cur), isConnection) && !strings.HasPrefix(p.callee(call).name, "Listen") {
+		if !p.serves(call) || p.isListener(cur) {
 			continue
+		}
+		if strings.HasPrefix(p.callee(call).name, "Serve") && p.holds(enclosing(cur), isConnection) {
+			continue // it serves that one connection
 		}
 		fix := "register the routes with runtime.Route under runtime.Main, or give a second server to runtime.AddServer"
 		if p.callee(call).path == "google.golang.org/grpc" {

@@ -44,7 +44,7 @@ func (p *pkg) timedLoop(loop inspector.Cursor) (timing, bool) {
 		return t, false
 	}
 	p.readWaits(&t, body.List)
-	if timer, ok := t.wait.(*ast.SelectorExpr); ok && typeName(p.info.TypeOf(timer.X)) == "time.Timer" {
+	if timer, ok := t.wait.(*ast.SelectorExpr); ok && strings.HasSuffix(typeName(p.info.TypeOf(timer.X)), ".Timer") {
 		t.interval = p.rearmed(loop, timer.X)
 		if t.interval == nil {
 			return t, false
@@ -56,9 +56,9 @@ func (p *pkg) timedLoop(loop inspector.Cursor) (timing, bool) {
 // rearmed returns the duration for which a loop sets its timer, or nil if it never does.
 func (p *pkg) rearmed(loop inspector.Cursor, timer ast.Expr) ast.Expr {
 	for _, call := range calls(loop) {
-		c := p.callee(call)
-		if c.is("time", "NewTimer") || c.is("time", "Timer.Reset") && p.object(receiver(call)) == p.object(timer) {
-			return call.Args[0]
+		name := p.callee(call).name
+		if strings.HasSuffix(name, "Timer") || name == "Reset" && p.object(receiver(call)) == p.object(timer) {
+			return p.durationIn(call)
 		}
 	}
 	return nil

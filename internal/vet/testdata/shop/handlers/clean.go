@@ -44,6 +44,17 @@ type Owner struct{ running sync.WaitGroup }
 func (o *Owner) ServeHTTP(http.ResponseWriter, *http.Request) { o.running.Go(func() {}) }
 func (o *Owner) Close()                                       { o.running.Wait() }
 
+type sender struct{ done chan struct{} }
+
+func (s *sender) loop() { defer close(s.done) }
+func (s *sender) wait() { <-s.done }
+
+func Sends(http.ResponseWriter, *http.Request) {
+	s := &sender{make(chan struct{})}
+	go s.loop()
+	s.wait()
+}
+
 func Stream(w http.ResponseWriter, r *http.Request) {
 	go func() {
 		for {
