@@ -42,9 +42,9 @@ func TestVet(t *testing.T) {
 	expectCLI(t, 0, `^PASS  packages: 1, findings: 0\n$`, "vet", in)
 	expectCLI(t, 0, `"findings": \[\]`, "vet", in, "--json")
 	expectCLI(t, 1, `^loop.loop.go:4:1: loop: .*\n    fix: .*Every\(time.Minute\).*\n\nFAIL  packages: 1, findings: 1\n$`, "vet", in, "./loop")
-	expectCLI(t, 2, `does not compile.*\n.*undefined: missing`, "vet", in, "./broken")
+	expectCLI(t, 2, `does not load or compile.*\n.*undefined: missing`, "vet", in, "./broken")
 	expectCLI(t, 2, `unknown flag`, "vet", in, "--fix")
-	expectCLI(t, 2, `absent`, "vet", in+"/absent")
+	expectCLI(t, 2, `absent is not a folder`, "vet", in+"/absent")
 
 	var report vet.Report
 	out := expectCLI(t, 1, `"rule": "loop"`, "vet", in, "--json", "./loop")

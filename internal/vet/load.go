@@ -34,8 +34,8 @@ func Check(c context.Context, patterns []string, o Options) (Report, error) {
 	if err != nil {
 		return Report{}, err
 	}
-	if _, err := os.Stat(dir); err != nil {
-		return Report{}, err
+	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
+		return Report{}, fmt.Errorf("%s is not a folder", dir)
 	}
 	config := &packages.Config{Context: c, Dir: dir, Mode: packages.LoadAllSyntax | packages.NeedModule}
 	if o.Tags != "" {
@@ -97,7 +97,7 @@ func load(config *packages.Config, patterns []string) ([]*packages.Package, erro
 		problems = append(problems[:most], fmt.Sprintf("and %d more", n-most))
 	}
 	if len(problems) > 0 {
-		return nil, fmt.Errorf("the code does not compile, so nothing was checked:\n  %s", strings.Join(problems, "\n  "))
+		return nil, fmt.Errorf("the code does not load or compile, so nothing was checked:\n  %s", strings.Join(problems, "\n  "))
 	}
 	return loaded, nil
 }
