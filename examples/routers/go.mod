@@ -11,6 +11,7 @@ require (
 	github.com/labstack/echo/v5 v5.5.0
 	github.com/lastcall/lastcall v0.0.0-00010101000000-000000000000
 	go.uber.org/fx v1.24.0
+	go.uber.org/zap/exp v0.3.0
 )
 
 require (
