@@ -51,9 +51,9 @@ func (p *pkg) checkServers() {
 		if strings.HasPrefix(p.callee(call).name, "Serve") && p.holds(enclosing(cur), isConnection) {
 			continue // it serves that one connection
 		}
-		fix := "register the routes with runtime.Route under runtime.Main, or give a second server to runtime.AddServer"
+		fix := "mount the router with Mux.Handle under runtime.Main, or give a second server to runtime.AddServer"
 		if p.callee(call).path == "google.golang.org/grpc" {
-			fix = "give its Serve and GracefulStop to the coordinator's AddListener, as a shutdown.Listener"
+			fix = "take the *grpc.Server from grpcserver.Module, which starts and stops it"
 		}
 		p.report(call.Pos(), Server, types.ExprString(call.Fun)+" serves outside the runtime, which cannot drain it", fix)
 	}

@@ -1,3 +1,8 @@
 package shop
 
-import _ "go.uber.org/zap/exp/zapslog" // the manual's snippets for gin are compiled in this module
+// The manual's snippets for gin are compiled in this module, and need these too.
+import (
+	_ "go.uber.org/zap/exp/zapslog"
+
+	_ "github.com/lastcall/lastcall/release/postgres"
+)
