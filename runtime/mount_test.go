@@ -65,8 +65,10 @@ func TestALongerDeadlineKeepsWhatMiddlewareHasSet(t *testing.T) {
 					c, cancel := tc.middleware(context.WithValue(r.Context(), key{}, "user"))
 					defer cancel()
 					began := time.Now()
-					c = ctx.WithDeadline(r.WithContext(c), time.Minute).Context()
-					<-c.Done()
+					ctx.Deadline(time.Minute)(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+						c = r.Context()
+						<-c.Done()
+					})).ServeHTTP(w, r.WithContext(c))
 					if c.Value(key{}) != "user" || time.Since(began) != tc.lasts || !errors.Is(context.Cause(c), tc.cause) {
 						t.Errorf("%v after %v: %v", c.Value(key{}), time.Since(began), context.Cause(c))
 					}
@@ -77,6 +79,37 @@ func TestALongerDeadlineKeepsWhatMiddlewareHasSet(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestMiddlewareThatCancelsOnItsWayOutSpoilsNoAnswer(t *testing.T) {
+	for _, d := range []time.Duration{time.Second, time.Minute, ctx.Stream} {
+		synctest.Test(t, func(t *testing.T) {
+			svc := runtimetest.Start(t, mount("/", 5*time.Second, func(w http.ResponseWriter, r *http.Request) {
+				c, cancel := context.WithCancel(r.Context())
+				c = ctx.WithDeadline(r.WithContext(c), d).Context()
+				cancel()
+				<-c.Done()
+				w.WriteHeader(http.StatusOK)
+			}))
+			if res := svc.Call("GET", "/", ""); res.Status != http.StatusOK {
+				t.Errorf("%v: %+v", d, res)
+			}
+		})
+	}
+}
+
+func TestAWriteAfterTimeoutHandlerHasAnsweredSparesTheNextRequest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		late := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			time.Sleep(2 * time.Second)
+			_, _ = w.Write(make([]byte, 5000))
+		})
+		svc := runtimetest.Start(t, runtime.RouteFunc("/next", time.Minute, work),
+			mount("/", 5*time.Second, http.TimeoutHandler(ctx.Deadline(3*time.Second)(late), time.Second, "").ServeHTTP))
+		if first, next := svc.Call("POST", "/", ""), svc.Call("POST", "/next?for=30s", ""); first.Status != 503 || next.Status != 201 {
+			t.Errorf("%+v, then %+v", first, next)
+		}
+	})
 }
 
 func TestALongerDeadlineCoversTheBodyAndSeesTheClientLeave(t *testing.T) {

@@ -37,12 +37,12 @@ func RouteFunc(pattern string, deadline time.Duration, h http.HandlerFunc) fx.Op
 // Mux is the service's router. Each request on it has a deadline and a logger,
 // and is awaited at shutdown.
 type Mux struct {
-	table
-	env *serving
-	mux http.ServeMux
+	table //nolint:unused // wiring.Of reads it
+	env   *serving
+	mux   http.ServeMux
 }
 
-type table = wiring.Private[routes.Table]
+type table = wiring.Private[routes.Table] //nolint:unused // as above
 
 func newMux(sd *shutdown.Coordinator, log *zap.Logger) *Mux {
 	m := new(Mux)
@@ -78,7 +78,8 @@ func (m *Mux) keepingSlashes(r *http.Request) *route {
 	single := *r.URL
 	single.Path, single.RawPath = slashes.ReplaceAllString(single.Path, "/"), slashes.ReplaceAllString(single.RawPath, "/")
 	h, pattern := m.mux.Handler(&http.Request{Method: r.Method, Host: r.Host, URL: &single})
-	if rt, ok := h.(*route); ok && rt.mounted && strings.HasPrefix(r.URL.Path, pattern[strings.Index(pattern, "/"):]) {
+	_, prefix, _ := strings.Cut(pattern, "/")
+	if rt, ok := h.(*route); ok && rt.mounted && strings.HasPrefix(r.URL.Path, "/"+prefix) {
 		return rt
 	}
 	return nil
@@ -96,7 +97,7 @@ var (
 func (m *Mux) add(pattern string, deadline time.Duration, log *zap.Logger, h http.Handler, mounted bool) error {
 	r := &route{
 		env: m.env, log: log.WithOptions(m.env.sd.OnFatal()), counts: wiring.Of(m).Add(pattern), deadline: deadline, handler: named(h),
-		mounted: mounted, plain: !mounted && !strings.HasSuffix(pattern, "/") && !strings.HasSuffix(pattern, "...}"),
+		mounted: mounted, noRouter: !mounted && !strings.HasSuffix(pattern, "/") && !strings.HasSuffix(pattern, "...}"),
 	}
 	err := respond.CheckDeadline(deadline)
 	if f, isFunc := h.(http.HandlerFunc); h == nil || isFunc && f == nil {

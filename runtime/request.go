@@ -48,7 +48,7 @@ type route struct {
 	deadline time.Duration
 	handler  http.Handler
 	mounted  bool // it was given to Mux.Handle
-	plain    bool // it is a function for one path, and so no router
+	noRouter bool // it is a function, and its pattern is no subtree
 }
 
 func (rt *route) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
@@ -58,7 +58,7 @@ func (rt *route) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
 		w.Refuse(http.StatusServiceUnavailable)
 		return
 	}
-	req.run, req.counts, req.exchange.Plain = run, rt.counts, rt.plain
+	req.run, req.counts, req.exchange.NoRouter = run, rt.counts, rt.noRouter
 	req.counts.InFlight.Add(1)
 	defer req.done()
 	run.Execute(&work.Plan{}, func(context.Context) error {

@@ -27,23 +27,25 @@ type conn struct {
 
 	// See write.go.
 	written     atomic.Bool
-	writing     atomic.Int32
+	writeMu     sync.Mutex
+	writing     atomic.Bool
 	interrupted atomic.Bool
 
-	mu       sync.Mutex
-	handlers []*respond.Writer
-	busy     bool // it has a request, or was hijacked
-	hijacked bool
-	stream   bool          // it was hijacked from a stream
-	trailing bool          // its handler has returned, but the server may be reading an unwanted body
-	heard    time.Duration // the last byte read, or the end of the last request
-	sent     bool          // it has sent a byte
-	secure   bool          // TLS, where not every byte is part of a request
-	partial  bool          // part of a request has arrived
-	deaf     bool          // nothing more is read from it
-	closed   bool
-	writeEnd time.Time // the server's write deadline
-	watch    watch
+	mu         sync.Mutex
+	handlers   []*respond.Writer
+	busy       bool // it has a request, or was hijacked
+	hijacked   bool
+	stream     bool          // it was hijacked from a stream
+	trailing   bool          // its handler has returned, but the server may be reading an unwanted body
+	heard      time.Duration // the last byte read, or the end of the last request
+	pinged     time.Duration // in HTTP/2, the last byte read
+	sent       bool          // it has sent a byte
+	secure     bool          // TLS, where not every byte is part of a request
+	partial    bool          // part of a request has arrived
+	readsEnded bool          // nothing more is read from it
+	closed     bool
+	writeEnd   time.Time // the server's write deadline
+	watch      watch
 }
 
 func (c *conn) Read(p []byte) (int, error) {
@@ -53,14 +55,16 @@ func (c *conn) Read(p []byte) (int, error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.deaf { // its answer could not be sent, so the request must not run
+	if c.readsEnded { // its answer could not be sent, so the request must not run
 		return 0, io.EOF
 	}
 	if !c.sent {
 		const tlsHandshake = 0x16
 		c.sent, c.secure = true, p[0] == tlsHandshake
 	}
-	if !c.busy && c.h2.Load() == nil { // what an idle HTTP/2 client sends is only pings and the like
+	if c.h2.Load() != nil { // what an idle client sends is only pings and the like
+		c.pinged = c.server.now()
+	} else if !c.busy {
 		c.heard, c.partial = c.server.now(), !c.secure
 	}
 	return n, err
@@ -103,7 +107,13 @@ func (c *conn) Last() bool {
 		return false
 	}
 	h2 := c.h2.Load()
-	return h2 == nil || h2.sinceWarning() >= c.server.quiet
+	return h2 == nil || h2.sinceGoAway() >= c.server.idleAfter
+}
+
+// ignoresGoAway is true for a client that begins a request long after it was told not to.
+func (c *conn) ignoresGoAway() bool {
+	h2 := c.h2.Load()
+	return h2 != nil && c.server.closing.Load() && h2.sinceGoAway() > c.server.stallAfter
 }
 
 // Received implements respond.Conn.
@@ -112,7 +122,7 @@ func (c *conn) Received(n int) { c.moved.Add(int64(n)) }
 func (c *conn) closeIfIdle() bool {
 	c.mu.Lock()
 	idle := !c.busy
-	c.deaf = c.deaf || idle
+	c.readsEnded = c.readsEnded || idle
 	c.mu.Unlock()
 	if idle {
 		_ = c.Close()
@@ -120,15 +130,28 @@ func (c *conn) closeIfIdle() bool {
 	return idle
 }
 
+// Close lets an HTTP/2 client that may still be receiving finish, during a shutdown.
 func (c *conn) Close() error {
-	defer c.server.forget(c)
+	s := c.server
 	c.mu.Lock()
-	c.deaf, c.closed = true, true
+	again, silent := c.closed, s.now()-max(c.heard, c.pinged)
+	lingers := s.closing.Load() && s.cutting.Err() == nil && c.h2.Load() != nil && c.moved.Load() >= LingerFrom && !c.watch.stalled
+	c.readsEnded, c.closed, c.busy = true, true, false
 	if c.watch.timer != nil {
 		c.watch.timer.Stop()
 	}
 	c.mu.Unlock()
-	return c.Conn.Close()
+	switch {
+	case !lingers:
+		defer s.forget(c)
+		return c.Conn.Close()
+	case !again:
+		go func() {
+			defer s.forget(c)
+			Linger(s.lingering, c.Conn, s.stallAfter-silent, s.stallAfter)
+		}()
+	}
+	return nil
 }
 
 // CloseWrite lets the server end an answer before it drops an unread body.

@@ -20,15 +20,15 @@ const (
 	flagEndHeaders = 0x4
 )
 
-// warning is a GOAWAY without an error, whose last stream is the highest there can be.
-var warning = []byte{0, 0, 8, frameGoAway, 0, 0, 0, 0, 0, 0x7f, 0xff, 0xff, 0xff, 0, 0, 0, 0}
+// firstGoAway is a GOAWAY without an error, whose last stream is the highest there can be.
+var firstGoAway = []byte{0, 0, 8, frameGoAway, 0, 0, 0, 0, 0, 0x7f, 0xff, 0xff, 0xff, 0, 0, 0, 0}
 
 // beginsWithSettings tells a server's first bytes in HTTP/2 from those in HTTP/1 or TLS.
 func beginsWithSettings(p []byte) bool {
 	return len(p) >= headerSize && p[0] == 0 && p[3] == frameSettings
 }
 
-// frames passes on what an HTTP/2 server writes, and can put a warning between two frames.
+// frames passes on what an HTTP/2 server writes, and can put a GOAWAY between two frames.
 //
 // net/http sends only a final GOAWAY, and ignores the requests that cross it on the
 // wire. A client that cannot send them again has lost them. So, as section 6.8
@@ -38,7 +38,7 @@ type frames struct {
 	to       io.Writer
 	aboveTLS bool
 	wanted   atomic.Bool
-	warned   atomic.Int64 // when, by the server's clock and plus one; 0 until then
+	sentAt   atomic.Int64 // when, by the server's clock and plus one; 0 until then
 
 	turn    chan struct{} // full during a write; a mutex would stop testing/synctest's clock
 	header  []byte        // of the frame being written, so far
@@ -57,7 +57,7 @@ func (f *frames) Write(p []byte) (int, error) {
 			if sent += n; err != nil {
 				return sent, err
 			}
-			f.warnIfDue()
+			f.goAwayIfDue()
 		}
 	}
 	return sent, nil
@@ -85,39 +85,39 @@ func (f *frames) scan(p []byte) int {
 	case frameHeaders, framePushPromise, frameContinuation:
 		f.between = f.between && f.header[4]&flagEndHeaders != 0
 	case frameGoAway: // no later one may name a higher stream
-		f.noteWarned()
+		f.noteGoAway()
 	}
 	return n + payload
 }
 
-// warn has the warning sent as soon as it can be. It does not wait for that.
-func (f *frames) warn() {
+// goAway has the first GOAWAY sent as soon as it can be. It does not wait for that.
+func (f *frames) goAway() {
 	if !f.wanted.Swap(true) {
 		go func() { // it ends when the connection is closed, if not before
 			f.turn <- struct{}{}
-			f.warnIfDue()
+			f.goAwayIfDue()
 			<-f.turn
 		}()
 	}
 }
 
-func (f *frames) due() bool { return f.between && f.wanted.Load() && f.warned.Load() == 0 }
+func (f *frames) due() bool { return f.between && f.wanted.Load() && f.sentAt.Load() == 0 }
 
-// warnIfDue holds answers back for a moment first. Clients begin requests as answers
+// goAwayIfDue holds answers back for a moment first. Clients begin requests as answers
 // arrive, and Go's fails one that it has begun, and not yet sent, when any GOAWAY comes.
-func (f *frames) warnIfDue() {
+func (f *frames) goAwayIfDue() {
 	if f.due() {
 		time.Sleep(f.conn.server.tick / 2)
-		_, _ = f.to.Write(warning) // the server's next write fails too
-		f.noteWarned()
+		_, _ = f.to.Write(firstGoAway) // the server's next write fails too
+		f.noteGoAway()
 	}
 }
 
-func (f *frames) noteWarned() { f.warned.CompareAndSwap(0, int64(f.conn.server.now())+1) }
+func (f *frames) noteGoAway() { f.sentAt.CompareAndSwap(0, int64(f.conn.server.now())+1) }
 
-// sinceWarning is 0 until a GOAWAY has been sent.
-func (f *frames) sinceWarning() time.Duration {
-	if at := f.warned.Load(); at != 0 {
+// sinceGoAway is 0 until a GOAWAY has been sent.
+func (f *frames) sinceGoAway() time.Duration {
+	if at := f.sentAt.Load(); at != 0 {
 		return f.conn.server.now() - time.Duration(at-1)
 	}
 	return 0

@@ -9,13 +9,13 @@ import (
 	"time"
 )
 
-func TestTheWarningFallsBetweenFramesHoweverWritesAreCut(t *testing.T) { synctest.Test(t, cutAtRandom) }
+func TestTheGoAwayFallsBetweenFramesHoweverWritesAreCut(t *testing.T) { synctest.Test(t, cutAtRandom) }
 
 func cutAtRandom(t *testing.T) {
 	for seed := range uint64(2000) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		var all []byte
-		var places []int // where a warning may go
+		var places []int // where it may go
 		for range 1 + random.IntN(8) {
 			kind, parts := []byte{frameData, frameHeaders, frameSettings}[random.IntN(3)], 1
 			if kind == frameHeaders {
@@ -48,12 +48,12 @@ func cutAtRandom(t *testing.T) {
 		want := all
 		for _, at := range places {
 			if wantedAt >= 0 && at > wantedAt {
-				want = bytes.Join([][]byte{all[:at], all[at:]}, warning)
+				want = bytes.Join([][]byte{all[:at], all[at:]}, firstGoAway)
 				break
 			}
 		}
 		if !bytes.Equal(got.Bytes(), want) {
-			t.Fatalf("seed %d: wanted at %d, the warning is at %d, and frames end at %v", seed, wantedAt, bytes.Index(got.Bytes(), warning), places)
+			t.Fatalf("seed %d: wanted at %d, it is at %d, and frames end at %v", seed, wantedAt, bytes.Index(got.Bytes(), firstGoAway), places)
 		}
 	}
 }

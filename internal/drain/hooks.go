@@ -15,8 +15,9 @@ func (s *Server) hookIn(base context.Context) {
 	srv := s.http
 
 	// Shutdown is the only way to the functions of RegisterOnShutdown. On a copy
-	// that never serves, it does nothing else.
-	reflect.ValueOf(&s.unused).Elem().Set(reflect.ValueOf(srv).Elem())
+	// that never serves, it does nothing else. reflect makes the copy since go vet
+	// refuses to copy a mutex, though nothing can hold this one yet.
+	reflect.ValueOf(&s.hooks).Elem().Set(reflect.ValueOf(srv).Elem())
 
 	base, cancel := context.WithCancelCause(base)
 	context.AfterFunc(s.cutting, func() { cancel(ctx.ErrShutdown) })
@@ -26,8 +27,14 @@ func (s *Server) hookIn(base context.Context) {
 		s.log.Warn("a shutdown can lose requests on an HTTP/2 server from x/net: set the server's HTTP2 field in place of http2.ConfigureServer")
 	}
 	srv.BaseContext = func(net.Listener) context.Context { // called once net/http has set up HTTP/2
-		if !theirHTTP2 && srv.TLSNextProto["h2"] != nil {
-			srv.TLSNextProto["h2"] = serveSecureHTTP2
+		if standard := srv.TLSNextProto["h2"]; standard != nil && !theirHTTP2 {
+			srv.TLSNextProto["h2"] = func(srv *http.Server, c *tls.Conn, h http.Handler) {
+				if prohibited.MatchString(tls.CipherSuiteName(c.ConnectionState().CipherSuite)) {
+					standard(srv, c, h) // which refuses it
+				} else {
+					serveSecureHTTP2(srv, c, h)
+				}
+			}
 		}
 		return base
 	}

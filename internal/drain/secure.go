@@ -5,7 +5,11 @@ import (
 	"crypto/tls"
 	"net"
 	"net/http"
+	"regexp"
 )
+
+// prohibited matches the cipher suites that HTTP/2 forbids, which are all that TLS had before 1.2.
+var prohibited = regexp.MustCompile(`^TLS_RSA|CBC|RC4`)
 
 // serveSecureHTTP2 takes the place of net/http's handler for "h2", which writes
 // straight to the *tls.Conn and so leaves no room for [frames]. The connection goes

@@ -32,10 +32,10 @@ const answerGrace = 100 * time.Millisecond
 
 // Server serves and stops one http.Server.
 type Server struct {
-	http   *http.Server
-	unused http.Server // see hookIn
-	log    *zap.Logger
-	born   time.Time
+	http  *http.Server
+	hooks http.Server // a copy, for the functions of RegisterOnShutdown
+	log   *zap.Logger
+	born  time.Time
 	timings
 
 	stopping, cutting, gone context.Context
@@ -43,9 +43,10 @@ type Server struct {
 	handlers                atomic.Int64 // they can outlive their connections
 	stalled                 atomic.Int64 // clients that were dropped
 	served                  chan struct{}
-	unserved                error         // why the queue was left; set before served is closed
-	closing                 atomic.Bool   // the listener is closed, or would be but for its queue
-	closedAt                time.Duration // set before closing
+	unserved                error           // why the queue was left; set before served is closed
+	closing                 atomic.Bool     // the listener is closed, or would be but for its queue
+	closedAt                time.Duration   // set before closing
+	lingering               context.Context // ends at the cutoff; set before closing
 
 	mu    sync.Mutex
 	conns map[*conn]struct{}
@@ -54,19 +55,19 @@ type Server struct {
 
 // timings all follow from the budget, so that clients cannot use it up.
 type timings struct {
-	budget   time.Duration
-	quiet    time.Duration // an idle connection is closed after this
-	patience time.Duration // and one whose client makes no progress, after this
-	lastCall time.Duration // from the close; it leaves the handlers of slow clients time to return
-	tick     time.Duration // between two looks at a connection
+	budget     time.Duration
+	idleAfter  time.Duration // an idle connection is closed after this
+	stallAfter time.Duration // and one whose client makes no progress, after this
+	cutoff     time.Duration // from the close; it leaves the handlers of slow clients time to return
+	tick       time.Duration // between two looks at a connection
 }
 
 // New returns a Server whose Stop will have the budget.
 func New(srv *http.Server, budget time.Duration) *Server {
 	margin := min(500*time.Millisecond, budget/20)
 	s := &Server{http: srv, born: time.Now(), served: make(chan struct{}), conns: map[*conn]struct{}{}, timings: timings{
-		budget: budget, quiet: min(time.Second, budget/2), patience: min(5*time.Second, budget/2),
-		lastCall: budget - margin, tick: max(time.Millisecond, margin/5),
+		budget: budget, idleAfter: min(time.Second, budget/2), stallAfter: min(5*time.Second, budget/2),
+		cutoff: budget - margin, tick: max(time.Millisecond, margin/5),
 	}}
 	s.stopping, s.stop = context.WithCancel(context.Background())
 	s.cutting, s.cut = context.WithCancel(context.Background())
@@ -93,7 +94,7 @@ func (s *Server) Serve(base context.Context, l net.Listener, log *zap.Logger, h 
 		c.begin(w)
 		defer s.returned(c, w, r)
 		switch {
-		case s.closing.Load() && s.now()-s.closedAt > s.patience+s.quiet: // only a client that ignores GOAWAY comes so late
+		case c.ignoresGoAway():
 			w.Refuse(http.StatusServiceUnavailable)
 		case !answersOptions || r.RequestURI != "*" || r.Method != http.MethodOptions:
 			h(w, r)
@@ -151,7 +152,7 @@ func (s *Server) Stop(c context.Context) error {
 		}
 	}
 	if n := s.stalled.Load(); n > 0 {
-		s.log.Warn("dropped the connections of clients that had stalled", zap.Int64("count", n))
+		s.log.Warn("dropped the connections of clients that had stalled, or outlasted their deadline", zap.Int64("count", n))
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -166,12 +167,15 @@ func (s *Server) beginClosing() {
 	s.mu.Lock()
 	first := !s.closing.Load()
 	if first {
+		var release context.CancelFunc
 		s.closedAt = s.now()
+		s.lingering, release = context.WithTimeout(s.cutting, s.cutoff)
+		context.AfterFunc(s.gone, release)
 		s.closing.Store(true)
 	}
 	s.mu.Unlock()
 	if first {
-		_ = s.unused.Shutdown(context.Background())
+		_ = s.hooks.Shutdown(context.Background())
 		for _, c := range s.open() {
 			c.startWatch()
 		}

@@ -7,26 +7,27 @@ import (
 	"github.com/lastcall/lastcall/internal/respond"
 )
 
-// leastProgress is the bytes that a client must send or take within the server's
-// patience, so that a trickle counts as a stall.
+// leastProgress is the bytes that a client must send or take within stallAfter, so
+// that a trickle counts as a stall.
 const leastProgress = 4096
 
 // watch is what is known of a connection since the listener closed. From then on it
 // is looked at several times a second.
 //
-//	it is      when                                      and is closed
-//	working    a handler is in its own code              only when the budget ends
-//	idle       it has no request                         once it has been quiet for a while
-//	waiting    all its handlers, if any, are in a read   when it has stalled: it has made no progress
-//	           or a write, or half a request has come    within the server's patience, or has
-//	                                                     outlasted deadlines that fit the budget
+//	it is       when                                      and is closed
+//	working     a handler is in its own code              only when the budget ends
+//	idle        it has no request                         after idleAfter
+//	waiting     all its handlers, if any, are in a read   after stallAfter without progress, or at the
+//	            or a write, or half a request has come    cutoff if their deadlines fit the budget
+//	listening   the same, but a body has no known end     as if waiting, but not before the cutoff
 type watch struct {
-	timer  *time.Timer
-	looked time.Duration // the last look
-	worked bool          // since then, a handler has begun or ended
-	since  time.Duration // when it last worked or made progress
-	moved  int64         // conn.moved at that time
-	waited time.Duration // in all
+	timer   *time.Timer
+	looked  time.Duration // the last look
+	worked  bool          // since then, a handler has begun or ended
+	since   time.Duration // when it last worked or made progress
+	moved   int64         // conn.moved at that time
+	waited  time.Duration // in all
+	stalled bool
 }
 
 // startWatch does nothing if it has been called before.
@@ -44,7 +45,7 @@ func (c *conn) startWatch() {
 
 func (c *conn) look() {
 	if h2 := c.h2.Load(); h2 != nil {
-		h2.warn()
+		h2.goAway()
 	}
 	c.mu.Lock()
 	if c.closed {
@@ -52,13 +53,14 @@ func (c *conn) look() {
 		return
 	}
 	now := c.server.now()
-	c.hurryReads(now)
+	c.endReads(now)
 	quietIn, idle := c.untilQuiet(now)
 	stalled := c.stalled(now)
+	c.watch.stalled = stalled
 	done := idle && quietIn <= 0 || stalled
 	switch {
 	case done:
-		c.deaf = true
+		c.readsEnded = true
 	case idle:
 		c.watch.timer.Reset(min(quietIn, c.server.tick))
 	default:
@@ -74,14 +76,14 @@ func (c *conn) look() {
 	}
 }
 
-// hurryReads ends the reads that nobody needs any more.
-func (c *conn) hurryReads(now time.Duration) {
+// endReads ends the reads that nobody needs any more.
+func (c *conn) endReads(now time.Duration) {
 	switch {
 	case c.trailing:
 		c.trailing = false
-		_ = c.SetReadDeadline(time.Now().Add(c.server.quiet))
-	case c.stream && now-c.server.closedAt >= c.server.quiet: // which leaves time for a closing handshake
-		c.deaf = true
+		_ = c.SetReadDeadline(time.Now().Add(c.server.idleAfter))
+	case c.stream && now-c.server.closedAt >= c.server.idleAfter: // which leaves time for a closing handshake
+		c.readsEnded = true
 		_ = c.SetReadDeadline(longAgo) // at each look, since a read loop sets its own
 	}
 }
@@ -91,41 +93,50 @@ func (c *conn) untilQuiet(now time.Duration) (left time.Duration, idle bool) {
 	quietFor := now - c.heard
 	h2 := c.h2.Load()
 	if h2 != nil {
-		quietFor = min(quietFor, h2.sinceWarning())
+		quietFor = min(quietFor, h2.sinceGoAway())
 	}
-	return c.server.quiet - quietFor, !c.busy && len(c.handlers) == 0 && c.writing.Load() == 0 && (!c.partial || h2 != nil)
+	return c.server.idleAfter - quietFor, !c.busy && len(c.handlers) == 0 && !c.writing.Load() && (!c.partial || h2 != nil)
 }
 
 // stalled brings the watch up to date, and reports whether the client has had its time.
 func (c *conn) stalled(now time.Duration) bool {
 	w, s := &c.watch, c.server
-	waiting := c.waiting()
+	waiting, listening := c.waiting()
 	if waiting {
 		w.waited += now - w.looked
 	}
-	if c.writing.Load() > 0 {
+	if c.writing.Load() {
 		c.interruptWrite()
 	}
 	if moved := c.moved.Load(); !waiting || w.worked || moved-w.moved >= leastProgress {
 		w.since, w.moved = now, moved
 	}
 	w.looked, w.worked = now, false
-	if now-w.since >= s.patience {
-		return true
+	stalled := now-w.since >= s.stallAfter
+	if now-s.closedAt < s.cutoff {
+		return stalled && !listening
 	}
 
-	// A transfer that is still moving may go on to the end of the budget. By then a
-	// deadline that fits the budget has passed, so only a slow client can explain it.
+	// The budget is about to end, and so any deadline that fits it has passed. If the
+	// connection has spent long waiting, only a slow client can explain that.
 	needsMore := func(w *respond.Writer) bool { return w.Deadline() == 0 || w.Deadline() > s.budget }
-	return waiting && w.waited >= s.patience && now-s.closedAt >= s.lastCall &&
-		!slices.ContainsFunc(c.handlers, needsMore) && (c.stream || !c.hijacked)
+	return stalled || waiting && w.waited >= s.stallAfter && !slices.ContainsFunc(c.handlers, needsMore) && (c.stream || !c.hijacked)
 }
 
-// waiting reports whether nothing can go on until the client does something.
-func (c *conn) waiting() bool {
-	if c.writing.Load() > 0 && c.h2.Load() == nil {
-		return true
+// waiting reports whether all that goes on is reads and writes, and whether a
+// handler among them is only listening.
+func (c *conn) waiting() (waiting, listening bool) {
+	if c.writing.Load() && c.h2.Load() == nil {
+		return true, false
 	}
-	working := func(w *respond.Writer) bool { return !w.Waiting() }
-	return !c.hijacked && !slices.ContainsFunc(c.handlers, working)
+	for _, w := range c.handlers {
+		switch {
+		case w.Waiting():
+		case w.Listening():
+			listening = true
+		default:
+			return false, false
+		}
+	}
+	return !c.hijacked, listening
 }

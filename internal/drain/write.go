@@ -29,14 +29,25 @@ func (c *conn) Write(p []byte) (int, error) {
 }
 
 func (c *conn) write(p []byte) (sent int, err error) {
-	c.writing.Add(1)
-	defer c.writing.Add(-1)
+	c.beginWrite()
+	defer c.endWrite()
 	for {
 		n, err := c.Conn.Write(p[sent:])
 		if sent += n; !c.resume(int64(n), err) {
 			return sent, err
 		}
 	}
+}
+
+// beginWrite lets one write at a time through, so that one that resumes stays whole.
+func (c *conn) beginWrite() {
+	c.writeMu.Lock()
+	c.writing.Store(true)
+}
+
+func (c *conn) endWrite() {
+	c.writing.Store(false)
+	c.writeMu.Unlock()
 }
 
 // ReadFrom keeps sendfile within the server's reach.
@@ -57,8 +68,8 @@ func (c *conn) ReadFrom(r io.Reader) (sent int64, err error) {
 		return io.Copy(writerFunc(c.Write), r)
 	}
 
-	c.writing.Add(1)
-	defer c.writing.Add(-1)
+	c.beginWrite()
+	defer c.endWrite()
 	defer func() { limited.N -= sent }()
 	for {
 		n, err := io.Copy(c.Conn, io.LimitReader(file, limited.N-sent))
@@ -73,7 +84,7 @@ func (c *conn) ReadFrom(r io.Reader) (sent int64, err error) {
 
 // interruptWrite spares a listener that does its own TLS, which cannot resume. c.mu is held.
 func (c *conn) interruptWrite() {
-	if _, fragile := c.Conn.(*tls.Conn); !fragile {
+	if _, ownTLS := c.Conn.(*tls.Conn); !ownTLS {
 		c.interrupted.Store(true)
 		_ = c.Conn.SetWriteDeadline(longAgo)
 	}

@@ -2,6 +2,8 @@ package respond
 
 import (
 	"io"
+	"net/http"
+	"sync/atomic"
 	"time"
 )
 
@@ -13,9 +15,13 @@ type Conn interface {
 	Received(n int)
 }
 
-// Waiting reports whether the handler is in a read from its client or a write to
-// it. It is safe from any goroutine.
+// Waiting reports whether the handler is writing to its client, or reading a body of
+// known length. It is safe from any goroutine.
 func (w *Writer) Waiting() bool { return w.waits.Load() > 0 }
+
+// Listening reports whether the handler is reading a body of unknown length. Its
+// client may then be waiting for an answer, which another goroutine is working on.
+func (w *Writer) Listening() bool { return w.listens.Load() > 0 }
 
 // Deadline returns the deadline that the request was last given, or 0. It is safe
 // from any goroutine.
@@ -24,22 +30,30 @@ func (w *Writer) Deadline() time.Duration { return time.Duration(w.deadline.Load
 // body is a request's body, whose reads are noted.
 type body struct {
 	io.ReadCloser
-	w *Writer
+	conn  Conn
+	reads *atomic.Int32
+}
+
+func newBody(w *Writer, r *http.Request) body {
+	if r.ContentLength < 0 {
+		return body{r.Body, w.conn, &w.listens}
+	}
+	return body{r.Body, w.conn, &w.waits}
 }
 
 func (b *body) Read(p []byte) (int, error) {
-	b.w.waits.Add(1)
-	defer b.w.waits.Add(-1)
+	b.reads.Add(1)
+	defer b.reads.Add(-1)
 	n, err := b.ReadCloser.Read(p)
-	if b.w.conn != nil {
-		b.w.conn.Received(n)
+	if b.conn != nil {
+		b.conn.Received(n)
 	}
 	return n, err
 }
 
 // Close reads what is left, on HTTP/1.
 func (b *body) Close() error {
-	b.w.waits.Add(1)
-	defer b.w.waits.Add(-1)
+	b.reads.Add(1)
+	defer b.reads.Add(-1)
 	return b.ReadCloser.Close()
 }

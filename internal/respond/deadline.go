@@ -31,8 +31,9 @@ func (x *Exchange) limit(parent context.Context, d time.Duration) context.Contex
 	case 0:
 		return parent
 	case Endless:
-		x.current, endStream = context.WithCancelCause(parent)
-		defer x.watchStream(x.current, endStream) // once the read deadline and the grace are set
+		c, cancel := context.WithCancelCause(parent)
+		x.current, endStream = c, func(cause error) { x.streamEnded.Store(true); cancel(cause) }
+		defer x.watchStream(c, cancel) // once the read deadline and the grace are set
 	default:
 		var cancel context.CancelFunc
 		x.current, cancel = context.WithTimeout(parent, d)

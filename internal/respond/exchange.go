@@ -24,14 +24,15 @@ type Owner interface {
 type Exchange struct {
 	context.Context // without the deadline
 
-	Owner Owner         // may be nil
-	Grace time.Duration // for a cancelled stream to write its last events
-	Plain bool          // the handler is no router, so an empty 200 is its own answer
+	Owner    Owner         // may be nil
+	Grace    time.Duration // for a cancelled stream to write its last events
+	NoRouter bool          // a late, empty 200 is the handler's own answer
 
-	w          *Writer
-	r          *http.Request // as it came
-	body       body
-	writeLimit atomic.Bool // the write deadline has been set
+	w           *Writer
+	r           *http.Request // as it came
+	body        body
+	writeLimit  atomic.Bool // the write deadline has been set
+	streamEnded atomic.Bool // by the owner
 
 	mu      sync.Mutex
 	current context.Context    // the last that was handed out
@@ -39,6 +40,7 @@ type Exchange struct {
 	cancel  context.CancelFunc // releases every context that was handed out
 	copies  []*http.Request    // made for a router
 	expired bool
+	renamed bool
 	over    bool
 }
 
@@ -65,28 +67,30 @@ func (x *Exchange) Serve(w *Writer, r *http.Request, d time.Duration, h http.Han
 	x.w, x.r, w.exchange = w, r, x
 	inner := r.WithContext(x.limit(x, d))
 	if first && r.ContentLength != 0 {
-		x.body = body{r.Body, w}
+		x.body = newBody(w, r)
 		inner.Body = &x.body
 	}
 	defer x.release(inner)
 	h.ServeHTTP(w, inner)
-	return x.conclude(w)
+	return x.conclude(w, nil)
 }
 
-// ended reports whether the context in force has ended, and whether by its deadline.
-// That goes by the clock, since a call that was given the deadline can fail before
-// the context does.
-func (x *Exchange) ended(answered bool) (ended, expired bool) {
+// ended reports whether the request has been told to stop, and whether by its
+// deadline. That goes by the clock, since a call that was given the deadline can fail
+// before the context does. The context in force counts only if it is own, since
+// middleware between here and there cancels it as a matter of course when it returns.
+func (x *Exchange) ended(answered bool, own context.Context) (ended, expired bool) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	ended = x.current.Err() != nil
-	x.expired = x.expired || !x.end.IsZero() && (ended || !answered) && time.Until(x.end) <= 0
+	cancelled := x.current.Err() != nil
+	ended = cancelled && (own == x.current || x.Err() != nil || x.streamEnded.Load())
+	x.expired = x.expired || !x.end.IsZero() && (cancelled || !answered) && time.Until(x.end) <= 0
 	return ended || x.expired, x.expired
 }
 
 // conclude answers for a handler that has given up.
-func (x *Exchange) conclude(w *Writer) (expired bool) {
-	ended, expired := x.ended(w.answered)
+func (x *Exchange) conclude(w *Writer, own context.Context) (expired bool) {
+	ended, expired := x.ended(w.answered, own)
 	switch {
 	case w.answered:
 	case expired:

@@ -25,7 +25,8 @@ func Rename(r *http.Request, pattern string) {
 	}
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if !x.over {
+	if partial := strings.HasSuffix(pattern, "*"); !x.over && (!partial || !x.renamed) { // as a subrouter of chi has it
+		x.renamed = true
 		x.Owner.Rename(pattern)
 	}
 }
@@ -50,16 +51,16 @@ func Retime(r *http.Request, d time.Duration) *http.Request {
 	c := r.Context()
 	// A deadline that differs is one that other middleware has set, and it stands.
 	if end, bounded := c.Deadline(); bounded && end.Equal(x.end) && (d == Endless || d > time.Until(end)) {
-		c = x.lift(c)
+		c = x.withoutDeadline(c)
 	}
 	r = r.WithContext(x.limit(c, d))
 	x.copies = append(x.copies, r)
 	return r
 }
 
-// lift returns c without the deadline in force. It keeps c's values, and is
+// withoutDeadline returns c without the deadline in force. It keeps c's values, and is
 // cancelled with c for any other reason.
-func (x *Exchange) lift(c context.Context) context.Context {
+func (x *Exchange) withoutDeadline(c context.Context) context.Context {
 	replaced := x.current
 	free, cancel := context.WithCancelCause(valuesOver{x, context.WithoutCancel(c)})
 	stop := context.AfterFunc(c, func() {
@@ -95,6 +96,7 @@ func Within(rw http.ResponseWriter, r *http.Request, d time.Duration, h http.Han
 	if r.Pattern != x.r.Pattern { // chi, echo and http.ServeMux set it
 		Rename(r, r.Pattern)
 	}
-	h.ServeHTTP(w, Retime(r, d))
-	x.conclude(w)
+	r = Retime(r, d)
+	h.ServeHTTP(w, r)
+	x.conclude(w, r.Context())
 }

@@ -34,7 +34,8 @@ type Writer struct {
 	// Of the first only.
 	http1    bool
 	conn     Conn
-	waits    atomic.Int32
+	waits    atomic.Int32 // see Waiting
+	listens  atomic.Int32 // see Listening
 	deadline atomic.Int64
 }
 
@@ -111,16 +112,18 @@ func (w *Writer) WriteHeader(status int) {
 	case status >= http.StatusOK:
 		w.Settle()
 	}
+	w.waits.Add(1) // a 1xx is sent at once
+	defer w.waits.Add(-1)
 	w.ResponseWriter.WriteHeader(status)
 }
 
 // tooLateForEmpty reports whether an empty 200 would not count as an answer. Routers
 // such as gin send one for a handler that has given up without a word.
 func (w *Writer) tooLateForEmpty() bool {
-	if w.answered || w.exchange == nil || w.exchange.Plain {
+	if w.answered || w.exchange == nil || w.exchange.NoRouter {
 		return false
 	}
-	ended, _ := w.exchange.ended(false)
+	ended, _ := w.exchange.ended(false, nil)
 	return ended
 }
 
@@ -195,8 +198,13 @@ func (w *Writer) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 
 // SetWriteDeadline serves http.ResponseController. The handler's choice stands.
 func (w *Writer) SetWriteDeadline(t time.Time) error {
-	if w.exchange != nil {
-		w.exchange.writeLimit.Store(true)
+	if x := w.exchange; x != nil {
+		x.writeLimit.Store(true)
+		x.mu.Lock()
+		defer x.mu.Unlock()
+		if x.over && w.outer != nil { // as under http.TimeoutHandler; the server's writer may have another request
+			return http.ErrHandlerTimeout
+		}
 	}
 	return http.NewResponseController(w.base()).SetWriteDeadline(t)
 }

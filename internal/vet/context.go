@@ -72,6 +72,17 @@ func (p *pkg) awaitsCancellation(s ast.Stmt) bool {
 	return ok && p.callee(call).is("context", "Context.Done")
 }
 
+// checkKeptGinContexts reports a *gin.Context that is given to what outlasts its handler.
+func (p *pkg) checkKeptGinContexts() {
+	for _, call := range calls(p.root) {
+		c := p.callee(call)
+		keeps := c.is("context", "WithoutCancel") || c.path == lastcall+"/runtime/worker"
+		if keeps && len(call.Args) > 0 && typeName(p.info.TypeOf(call.Args[0])) == "github.com/gin-gonic/gin.Context" {
+			p.report(call.Pos(), Context, "gin reuses this context for another request once the handler has returned", "pass on c.Request.Context()")
+		}
+	}
+}
+
 func contextAdvice(in kind, call string) (problem, fix string) {
 	own := "the context that it is given"
 	if in == handler {

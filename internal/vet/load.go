@@ -97,7 +97,7 @@ func load(config *packages.Config, patterns []string) ([]*packages.Package, erro
 		problems = append(problems[:most], fmt.Sprintf("and %d more", n-most))
 	}
 	if len(problems) > 0 {
-		return nil, fmt.Errorf("the code does not load or compile, so nothing was checked:\n  %s", strings.Join(problems, "\n  "))
+		return nil, fmt.Errorf("the code does not load or compile, so nothing was checked; mend it, or name only other packages:\n  %s", strings.Join(problems, "\n  "))
 	}
 	return loaded, nil
 }

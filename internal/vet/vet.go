@@ -82,6 +82,7 @@ func run(pass *analysis.Pass) (any, error) {
 	entries := p.entries()
 	p.checkLoops(entries)
 	p.checkCron()
+	p.checkKeptGinContexts()
 	service := p.isService() || p.schedules
 	p.checkHazards(entries, service)
 	p.checkServers()

@@ -5,24 +5,27 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/lastcall/lastcall/internal/drain"
 )
 
-// A client that takes this much is still reading its answers. Pings and settings come to far less.
-const progressBytes = 64 << 10
+// A client that sends or takes this much is making progress. Pings and settings come to far less.
+const progressBytes = 4096
 
 // connections is the open connections. gRPC has no way to close one that is
 // still in its handshake, and does not begin to stop until there is none.
 type connections struct {
 	open       sync.Map // of *conn
 	handshakes sync.WaitGroup
-	progressed stopwatch // since a client last took progressBytes
+	progressed stopwatch // since a client last moved progressBytes
+	lingering  sync.WaitGroup
 }
 
 // close closes the connections that match, and counts them.
 func (cs *connections) close(match func(*conn) bool) (n int) {
 	for key := range cs.open.Range {
 		if c := key.(*conn); match(c) {
-			_ = c.Close()
+			_ = c.close(false)
 			n++
 		}
 	}
@@ -31,10 +34,10 @@ func (cs *connections) close(match func(*conn) bool) (n int) {
 
 func anyConn(*conn) bool { return true }
 
-// listener adds what it accepts to conns.
+// listener adds what it accepts to the server's connections.
 type listener struct {
 	net.Listener
-	conns *connections
+	server *server
 }
 
 func (l listener) Accept() (net.Conn, error) {
@@ -42,24 +45,27 @@ func (l listener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &conn{Conn: socket, conns: l.conns}
-	l.conns.handshakes.Add(1)
-	l.conns.open.Store(c, nil)
+	c := &conn{Conn: socket, server: l.server}
+	c.active.reset()
+	l.server.conns.handshakes.Add(1)
+	l.server.conns.open.Store(c, nil)
 	return c, nil
 }
 
 type conn struct {
 	net.Conn
-	conns   *connections
+	server  *server
 	greeted atomic.Bool // its handshake has ended
-	written atomic.Int64
+	closed  atomic.Bool
+	moved   atomic.Int64
+	active  stopwatch // since its last byte, either way
 }
 
 func (c *conn) inHandshake() bool { return !c.greeted.Load() }
 
 func (c *conn) endHandshake() {
 	if !c.greeted.Swap(true) {
-		c.conns.handshakes.Done()
+		c.server.conns.handshakes.Done()
 	}
 }
 
@@ -71,17 +77,43 @@ func (c *conn) SetDeadline(t time.Time) error {
 	return c.Conn.SetDeadline(t)
 }
 
-func (c *conn) Write(p []byte) (int, error) {
-	n, err := c.Conn.Write(p)
-	if c.written.Add(int64(n)) >= progressBytes {
-		c.written.Store(0)
-		c.conns.progressed.reset()
+func (c *conn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if c.closed.Load() {
+		return 0, net.ErrClosed
 	}
+	c.count(n)
 	return n, err
 }
 
+func (c *conn) Write(p []byte) (int, error) {
+	n, err := c.Conn.Write(p)
+	c.count(n)
+	return n, err
+}
+
+func (c *conn) count(n int) {
+	c.active.reset()
+	if total := c.moved.Add(int64(n)); total%progressBytes < int64(n) {
+		c.server.conns.progressed.reset()
+	}
+}
+
+// Close lets a client that may still be receiving finish, during a shutdown.
 func (c *conn) Close() error {
+	return c.close(c.server.stopping.Err() != nil && c.moved.Load() >= drain.LingerFrom)
+}
+
+func (c *conn) close(lingers bool) error {
+	s := c.server
+	if c.closed.Swap(true) {
+		return nil
+	}
 	c.endHandshake()
-	c.conns.open.Delete(c)
-	return c.Conn.Close()
+	defer s.conns.open.Delete(c)
+	if !lingers {
+		return c.Conn.Close()
+	}
+	s.conns.lingering.Go(func() { drain.Linger(s.cutting, c.Conn, s.stallAfter-c.active.elapsed(), s.stallAfter) })
+	return nil
 }

@@ -50,11 +50,11 @@ type Config struct {
 }
 
 type server struct {
-	grpc     *grpc.Server
-	sd       *shutdown.Coordinator
-	log      *zap.Logger // for the author's contexts
-	routes   *routes.Table
-	patience time.Duration // how long a shutdown waits for a client
+	grpc       *grpc.Server
+	sd         *shutdown.Coordinator
+	log        *zap.Logger // for the author's contexts
+	routes     *routes.Table
+	stallAfter time.Duration // how long a shutdown waits for a client
 
 	methods  map[string]method // complete before the first call
 	deadline time.Duration     // the default
@@ -75,8 +75,8 @@ func newServer(config Config, sd *shutdown.Coordinator, mux *runtime.Mux, log *z
 	}
 	s := &server{
 		sd: sd, log: log.WithOptions(sd.OnFatal()), routes: wiring.Of(mux),
-		patience: min(5*time.Second, wiring.Of(sd).Budget()/4),
-		deadline: config.Deadline, served: make(chan struct{}),
+		stallAfter: min(5*time.Second, wiring.Of(sd).Budget()/4),
+		deadline:   config.Deadline, served: make(chan struct{}),
 	}
 	s.stopping, s.beginStop = context.WithCancel(context.Background())
 	s.cutting, s.beginCut = context.WithCancel(context.Background())

@@ -76,7 +76,9 @@ func (h handlers) StreamingOutputCall(_ *pb.StreamingOutputCallRequest, stream p
 func (h handlers) FullDuplexCall(stream pb.TestService_FullDuplexCallServer) error {
 	err := h.begin(stream.Context())
 	for err == nil {
-		_, err = stream.Recv()
+		if _, err = stream.Recv(); errors.Is(err, io.EOF) {
+			return nil
+		}
 	}
 	return err
 }

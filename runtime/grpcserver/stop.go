@@ -15,7 +15,7 @@ import (
 func (s *server) serve(socket net.Listener) error {
 	defer close(s.served)
 	s.socket = drain.Listen(s.stopping, s.cutting, socket)
-	return s.grpc.Serve(listener{s.socket, &s.conns})
+	return s.grpc.Serve(listener{s.socket, s})
 }
 
 // stop is GracefulStop with a bound on each wait for a client. Its error is only
@@ -28,7 +28,7 @@ func (s *server) stop(budget context.Context) error {
 
 	// GracefulStop would drop a connection that has only just been accepted,
 	// and sends no GOAWAY while another is silent.
-	silent := time.AfterFunc(s.patience/5, func() { s.conns.close((*conn).inHandshake) })
+	silent := time.AfterFunc(s.stallAfter/5, func() { s.conns.close((*conn).inHandshake) })
 	s.conns.handshakes.Wait()
 	silent.Stop()
 
@@ -40,18 +40,19 @@ func (s *server) stop(budget context.Context) error {
 	s.awaitClients(budget, began, stopped)
 	s.close()
 	<-stopped
+	s.conns.lingering.Wait()
 	return s.socket.Err()
 }
 
-// awaitClients waits while a call runs or a client may be reading an answer. It
-// stops taking calls first, or a client that ignores the GOAWAY could go on for ever.
+// awaitClients waits while a call runs, or a client may be sending a request or reading
+// an answer. It stops taking calls first, so that none begins as the connections close.
 func (s *server) awaitClients(budget context.Context, began time.Time, stopped <-chan struct{}) {
 	const checkEvery = 20 * time.Millisecond
 	for work.Sleep(budget, checkEvery, stopped) && !work.Closed(stopped) {
-		if time.Since(began) < s.patience {
+		if min(time.Since(began), s.conns.progressed.elapsed()) < s.stallAfter {
 			continue
 		}
-		if running := s.calls.refuse(); running == 0 && min(s.answered.elapsed(), s.conns.progressed.elapsed()) >= s.patience {
+		if running := s.calls.refuse(); running == 0 && s.answered.elapsed() >= s.stallAfter {
 			return
 		}
 	}

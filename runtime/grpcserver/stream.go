@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/lastcall/lastcall/ctx"
+	"github.com/lastcall/lastcall/internal/wiring"
 	"github.com/lastcall/lastcall/internal/work"
 )
 
@@ -30,7 +31,7 @@ func (s *server) streaming(service any, ss grpc.ServerStream, info *grpc.StreamS
 		return err
 	}, func(err error) { answer <- err })
 
-	if !s.awaitEnd(st) {
+	if !s.awaitEnd(st, info.IsClientStream && info.IsServerStream) {
 		s.sd.Log().Warn("cancelled a call whose client has stalled", cl.request.Fields()...)
 		cl.cancel(ctx.ErrShutdown)
 	}
@@ -48,15 +49,19 @@ func (s *server) streaming(service any, ss grpc.ServerStream, info *grpc.StreamS
 }
 
 // awaitEnd waits for the stream's context, which ends at the latest when its
-// handler has returned. It is false if the client stalls during a shutdown.
-func (s *server) awaitEnd(st *stream) bool {
+// handler has returned. It is false if the client stalls during a shutdown. In a
+// conversation, a client that sends nothing may be waiting for an answer, so it has
+// until the budget is about to end.
+func (s *server) awaitEnd(st *stream, conversation bool) bool {
 	select {
 	case <-st.c.Done():
 		return true
 	case <-s.served:
 	}
-	for left := s.patience; work.Sleep(st.c, left, nil); {
-		if left = s.patience - st.stalledFor(); left <= 0 {
+	cutoff := time.Now().Add(wiring.Of(s.sd).Budget() - s.stallAfter/5)
+	for wait := s.stallAfter; work.Sleep(st.c, wait, nil); wait = s.stallAfter / 50 {
+		waiting := st.sending.Load() > 0 || st.receiving.Load() > 0 && (!conversation || time.Now().After(cutoff))
+		if waiting && min(st.moved.elapsed(), s.conns.progressed.elapsed()) >= s.stallAfter {
 			return false
 		}
 	}
@@ -66,26 +71,19 @@ func (s *server) awaitEnd(st *stream) bool {
 // stream has the call's context, and knows when it is waiting for its client.
 type stream struct {
 	grpc.ServerStream
-	c       context.Context
-	waiting atomic.Int32 // calls of RecvMsg and SendMsg
-	moved   stopwatch    // since one of them began or returned
+	c                  context.Context
+	receiving, sending atomic.Int32 // calls of RecvMsg and SendMsg
+	moved              stopwatch    // since one of them began or returned
 }
 
 func (st *stream) Context() context.Context { return st.c }
-func (st *stream) RecvMsg(m any) error      { return st.wait(st.ServerStream.RecvMsg, m) }
-func (st *stream) SendMsg(m any) error      { return st.wait(st.ServerStream.SendMsg, m) }
+func (st *stream) RecvMsg(m any) error      { return st.wait(&st.receiving, st.ServerStream.RecvMsg, m) }
+func (st *stream) SendMsg(m any) error      { return st.wait(&st.sending, st.ServerStream.SendMsg, m) }
 
-func (st *stream) wait(transfer func(any) error, m any) error {
+func (st *stream) wait(calls *atomic.Int32, transfer func(any) error, m any) error {
 	st.moved.reset()
-	st.waiting.Add(1)
-	defer st.waiting.Add(-1)
+	calls.Add(1)
+	defer calls.Add(-1)
 	defer st.moved.reset()
 	return transfer(m)
-}
-
-func (st *stream) stalledFor() time.Duration {
-	if st.waiting.Load() == 0 {
-		return 0
-	}
-	return st.moved.elapsed()
 }

@@ -40,7 +40,8 @@ func app(work func(context.Context) error) fx.Option {
 	router.Use(nameRoutes)
 	router.Get("/items/{id}", handle)
 	router.Route("/orders", func(orders chi.Router) {
-		orders.With(ctx.Deadline(2*time.Second)).Post("/{id}/pay", handle)
+		orders.Use(ctx.Deadline(2 * time.Second))
+		orders.Post("/{id}/pay", handle)
 	})
 	router.With(ctx.Deadline(15*time.Second)).Post("/reports", handle)
 	router.With(ctx.Deadline(ctx.Stream)).Get("/events", handle)

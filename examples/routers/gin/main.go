@@ -38,7 +38,6 @@ func app(work func(context.Context) error) fx.Option {
 
 	gin.SetMode(gin.ReleaseMode)
 	router := gin.New()
-	router.ContextWithFallback = true // or a *gin.Context that is passed on has no deadline
 	router.Use(nameRoutes)
 	router.GET("/items/:id", handle)
 	router.Group("/orders", deadline(2*time.Second)).POST("/:id/pay", handle)

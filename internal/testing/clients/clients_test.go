@@ -58,7 +58,7 @@ type rawClient struct {
 }
 
 // The frames of RFC 9113.
-const data, headers, reset, settings, ping, goAway, windowUpdate = 0, 1, 3, 4, 6, 7, 8
+const data, headers, settings, ping, windowUpdate = 0, 1, 4, 6, 8
 
 // open shakes hands. An HTTP/2 client lets the server send window bytes on each stream.
 func open(t *testing.T, tr contract.Transport, dial contract.Dial, window byte) *rawClient {
@@ -85,14 +85,18 @@ func (c *rawClient) frame(kind, flags, stream byte, payload ...byte) error {
 	return err
 }
 
-// request sends a header. A POST promises a body of 1 MB.
+// request sends a header. A POST promises a body of 1 MB, and a PUT one of unknown length.
 func (c *rawClient) request(method, path string) error {
 	if !c.http2 {
-		_, err := io.WriteString(c, method+" "+path+" HTTP/1.1\r\nHost: x\r\n"+map[string]string{http.MethodPost: "Content-Length: 1000000\r\n"}[method]+"\r\n")
+		_, err := io.WriteString(c, method+" "+path+" HTTP/1.1\r\nHost: x\r\n"+map[string]string{http.MethodPost: "Content-Length: 1000000\r\n", http.MethodPut: "Transfer-Encoding: chunked\r\n"}[method]+"\r\n")
 		return err
 	}
 	var block bytes.Buffer
-	for _, field := range [][2]string{{":method", method}, {":scheme", "https"}, {":authority", "x"}, {":path", path}} {
+	fields := [][2]string{{":method", method}, {":scheme", "https"}, {":authority", "x"}, {":path", path}}
+	if method == http.MethodPost {
+		fields = append(fields, [2]string{"content-length", "1000000"})
+	}
+	for _, field := range fields {
 		block.WriteByte(0) // a literal, in RFC 7541
 		for _, text := range field {
 			block.WriteByte(byte(len(text)))
@@ -101,7 +105,7 @@ func (c *rawClient) request(method, path string) error {
 	}
 	const endStream, endHeaders = 1, 4
 	flags := byte(endHeaders | endStream)
-	if method == http.MethodPost {
+	if method == http.MethodPost || method == http.MethodPut {
 		flags = endHeaders
 	}
 	c.stream = (c.stream + 1) | 1

@@ -4,6 +4,7 @@ package clients
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -175,4 +176,17 @@ func TestNoRequestIsLostOnHTTP2BehindHAProxy(t *testing.T) {
 			t.Errorf("%d were lost: %q", len(lost), lost)
 		}
 	})
+}
+
+func TestHTTP2RefusesAProhibitedCipher(t *testing.T) {
+	s := listen(t, shutdown.Settings{Budget: time.Minute}, contract.HTTP2OverTLS.Serve(), runtime.RouteFunc("/", time.Minute, echo))
+	for suite, served := range map[uint16]bool{tls.TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256: true, tls.TLS_ECDHE_RSA_WITH_AES_128_CBC_SHA: false} {
+		client := contract.HTTP2OverTLS.Client(s.dial)
+		defer client.CloseIdleConnections()
+		config := client.Transport.(*http.Transport).TLSClientConfig
+		config.MaxVersion, config.CipherSuites = tls.VersionTLS12, []uint16{suite}
+		if err := postOnce(t.Context(), client, contract.HTTP2OverTLS.URL("/")); (err == nil) != served {
+			t.Errorf("%s: %v", tls.CipherSuiteName(suite), err)
+		}
+	}
 }

@@ -31,7 +31,7 @@ func TestMain(m *testing.M) {
 	}
 	_ = syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 32, Max: 32})
 	runtime.Main(runtime.RouteFunc("/", time.Second, serve), fx.Invoke(func(mux *runtime.Mux, sd *shutdown.Coordinator) {
-		mux.Handle("/hoard", ctx.Stream, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		mux.Handle("/hoard", ctx.Stream, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 			var files []int
 			for fd, err := syscall.Dup(1); err == nil; fd, err = syscall.Dup(1) {
 				files = append(files, fd)

@@ -31,6 +31,11 @@ func serve(w http.ResponseWriter, r *http.Request) {
 		}
 	case "/upload":
 		_, _ = io.Copy(io.Discard, r.Body)
+	case "/hints":
+		w.Header().Set("Link", "</style.css>; rel=preload")
+		for r.Context().Err() == nil {
+			w.WriteHeader(http.StatusEarlyHints)
+		}
 	case "/slow":
 		time.Sleep(14 * time.Second)
 		fallthrough
@@ -63,6 +68,8 @@ func TestNoClientHoldsTheShutdown(t *testing.T) {
 		"leaves small answers":       {patience, "", func(c *rawClient) { _, _ = c.request("GET", "/"), c.request("GET", "/") }},
 		"leaves a download":          {patience, "", func(c *rawClient) { _ = c.request("GET", "/download") }},
 		"leaves an upload":           {patience, "", func(c *rawClient) { c.drain(); _ = c.request("POST", "/upload") }},
+		"leaves hints":               {patience, "", func(c *rawClient) { _ = c.request("GET", "/hints") }},
+		"leaves a conversation":      {20 * time.Second, "", func(c *rawClient) { c.drain(); _ = c.request("PUT", "/upload") }},
 		"trickles an upload":         {patience, "", func(c *rawClient) { c.drain(); _ = c.request("POST", "/upload"); every(time.Second, c.sendByte) }},
 		"trickles an unwanted body":  {patience, "", func(c *rawClient) { c.drain(); _ = c.request("POST", "/"); every(time.Second/2, c.sendByte) }},
 		"asks for OPTIONS *":         {3 * quiet, "", func(c *rawClient) { c.drain(); every(time.Second/2, func() error { return c.request("OPTIONS", "*") }) }},
@@ -121,7 +128,8 @@ func TestADownloadThatKeepsMoving(t *testing.T) {
 					res, err := tr.Client(dial).Get(tr.URL("/download"))
 					must(t, err)
 					defer res.Body.Close()
-					go every(time.Second/10, func() error { _, err := io.CopyN(io.Discard, res.Body, 10_000); return err })
+					body := io.Reader(res.Body)
+					go every(time.Second/10, func() error { _, err := io.CopyN(io.Discard, body, 10_000); return err })
 					// It has all of the budget. Only if its route allows more than that is the service at fault.
 					if r := svc.Stop(); r.ExitCode != code || r.Stages[shutdown.Listeners]+r.Stages[shutdown.Workers] < 19*time.Second {
 						t.Errorf("%v, after %v", r, r.Stages)
@@ -147,6 +155,21 @@ func TestAStalledStreamSparesItsNeighbour(t *testing.T) {
 		if body, err := io.ReadAll(res.Body); string(body) != "a small answer" || svc.Wait().ExitCode != 0 {
 			t.Errorf("%q, %v: %v", body, err, svc.Wait())
 		}
+	})
+}
+
+func TestAHandlerThatListensWhileItWorksFinishes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		svc, dial := start(t, contract.H2C, runtime.RouteFunc("/", 15*time.Second, func(w http.ResponseWriter, r *http.Request) {
+			go func() { _, _ = io.Copy(io.Discard, r.Body) }()
+			serve(w, r)
+		}))
+		body, open := io.Pipe()
+		defer open.Close()
+		svc.Signal(syscall.SIGTERM)
+		res, err := contract.H2C.Client(dial).Post(contract.H2C.URL("/slow"), "", body)
+		must(t, err)
+		_ = res.Body.Close()
 	})
 }
 
@@ -196,6 +219,35 @@ func TestAFileArrivesWholeThroughAShutdown(t *testing.T) {
 				t.Errorf("%d bytes: %v", got.Len(), r)
 			}
 		})
+	}
+}
+
+// slowLink reads 32 KB at a time, with a pause before each.
+type slowLink struct{ net.Conn }
+
+func (l slowLink) Read(p []byte) (int, error) {
+	time.Sleep(40 * time.Millisecond)
+	return l.Conn.Read(p[:min(len(p), 32<<10)])
+}
+
+// The kernel takes the whole answer at once, and the client needs over two seconds for it.
+func TestAnHTTP2AnswerArrivesWholeOverASlowLink(t *testing.T) {
+	t.Parallel()
+	const size = 1 << 20
+	s := listen(t, shutdown.Settings{Budget: time.Minute}, contract.H2C.Serve(),
+		runtime.RouteFunc("/", time.Minute, func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(make([]byte, size)) }))
+	res, err := contract.H2C.Client(func(c context.Context, network, addr string) (net.Conn, error) {
+		conn, err := s.dial(c, network, addr)
+		if err == nil {
+			err = conn.(*net.TCPConn).SetReadBuffer(64 << 10)
+		}
+		return slowLink{conn}, err
+	}).Get(contract.H2C.URL("/"))
+	must(t, err)
+	defer res.Body.Close()
+	s.sd.Stop("test")
+	if n, err := io.Copy(io.Discard, res.Body); n != size || err != nil || (<-s.report).ExitCode != 0 {
+		t.Errorf("%d bytes: %v", n, err)
 	}
 }
 

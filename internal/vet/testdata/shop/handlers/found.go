@@ -6,10 +6,9 @@ import (
 	"net/http"
 	"sync"
 
+	"example.com/shop/items"
 	"github.com/gin-gonic/gin"
 	"github.com/labstack/echo/v4"
-
-	"example.com/shop/items"
 )
 
 func send(context.Context) error { return nil }
@@ -66,3 +65,7 @@ func (till) Pay(context.Context) error {
 }
 
 func init() { RegisterTillServer(nil, till{}) }
+
+func GinKept(c *gin.Context) {
+	_ = context.WithoutCancel(c) // want context: gin reuses
+}

@@ -10,14 +10,14 @@ import (
 	"syscall"
 	"time"
 
+	"example.com/shop/items"
+	"go.uber.org/fx"
+
 	"github.com/lastcall/lastcall/periodic"
 	"github.com/lastcall/lastcall/release/action"
 	"github.com/lastcall/lastcall/runtime"
 	"github.com/lastcall/lastcall/runtime/worker"
 	"github.com/lastcall/lastcall/shutdown"
-	"go.uber.org/fx"
-
-	"example.com/shop/items"
 )
 
 func main() {

@@ -15,7 +15,7 @@ var stops = []os.Signal{os.Interrupt}
 func main() {
 	c, _ := signal.NotifyContext(context.Background(), stops...) // want signal: signal.NotifyContext
 	go func() {
-		err := new(gin.Engine).Run() // want server: runtime.Route
+		err := new(gin.Engine).Run() // want server: Mux.Handle
 		log.Fatal(err)               // want exit: goroutine.*worker.Run
 	}()
 	<-c.Done()
