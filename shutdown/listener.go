@@ -85,11 +85,11 @@ func (sd *Coordinator) open(c context.Context) (err error) {
 		return nil
 	}
 	sd.opened = listeners
+	sd.stage.Store(int32(Ready)) // before anything can ask
 	close(sd.engine.Started)
 	for _, l := range sd.opened {
 		go sd.serve(l)
 	}
-	sd.stage.Store(int32(Ready))
 	sd.mu.Unlock()
 	if sd.engine.OneOff == "" {
 		sd.Log().Info("ready")

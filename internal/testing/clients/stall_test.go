@@ -36,6 +36,7 @@ func serve(w http.ResponseWriter, r *http.Request) {
 		for r.Context().Err() == nil {
 			w.WriteHeader(http.StatusEarlyHints)
 		}
+		panic(http.ErrAbortHandler) // net/http may still be reading the header of the last
 	case "/slow":
 		time.Sleep(14 * time.Second)
 		fallthrough
