@@ -8,6 +8,7 @@ import (
 
 	"github.com/lastcall/lastcall/ctx"
 	"github.com/lastcall/lastcall/internal/valid"
+	"github.com/lastcall/lastcall/internal/wiring"
 	"github.com/lastcall/lastcall/internal/work"
 )
 
@@ -90,9 +91,7 @@ func (s *Scheduler) end(e *execution, r work.Result, locked func()) instant {
 	if logged {
 		s.logEnd(e, r, took, unlogged)
 	}
-	if e.finish && r.Killed() {
-		s.sd.Incomplete(e.work.String() + " was cut short: " + work.Text(r.Err))
-	}
+	wiring.Of(s.sd).ReportIfKilled(e.work, r)
 	if e.once && cutShort(r) && r.Attempt > 0 {
 		s.abandon(e)
 	}

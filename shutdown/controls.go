@@ -87,6 +87,25 @@ func (c *controls) Abandon(w work.Work, reason string) {
 	c.sd.abandoned.add(Unfinished{Component: w.String(), Reason: reason})
 }
 
+// ReportUnfinished is Incomplete for lastcall's own code: the report names the work, not the caller.
+func (c *controls) ReportUnfinished(w work.Work, reason string) {
+	c.sd.incomplete(Unfinished{Component: w.String(), Reason: reason})
+}
+
+// ReportIfKilled reports a run that should have finished, but lost its child process to the signal.
+func (c *controls) ReportIfKilled(w work.Work, r work.Result) {
+	if w.Kind.Finishes() && r.Killed() {
+		c.ReportUnfinished(w, "was cut short: "+work.Text(r.Err))
+	}
+}
+
+// Reported tells whether the report has w as unfinished, for any reason.
+func (c *controls) Reported(w work.Work) bool {
+	c.sd.mu.Lock()
+	defer c.sd.mu.Unlock()
+	return slices.ContainsFunc(c.sd.unfinished.list, func(u Unfinished) bool { return u.Component == w.String() })
+}
+
 // progress is a shutdown as it stands.
 type progress struct {
 	Stage   Stage

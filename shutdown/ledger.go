@@ -52,11 +52,14 @@ func (sd *Coordinator) Incomplete(reason string) {
 	var pc [1]uintptr
 	runtime.Callers(2, pc[:])
 	caller, _ := runtime.CallersFrames(pc[:]).Next()
-	u := Unfinished{
+	sd.incomplete(Unfinished{
 		Component: path.Base(caller.Function),
 		Reason:    reason,
 		Where:     fmt.Sprintf("%s:%d", path.Base(caller.File), caller.Line),
-	}
+	})
+}
+
+func (sd *Coordinator) incomplete(u Unfinished) {
 	if u = sd.record(u); u.Count == 1 {
 		sd.Log().Error("work left incomplete", zap.String("component", u.Component), zap.String("reason", u.Reason))
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/lastcall/lastcall/ctx"
 	"github.com/lastcall/lastcall/internal/valid"
+	"github.com/lastcall/lastcall/internal/wiring"
 	"github.com/lastcall/lastcall/internal/work"
 	"github.com/lastcall/lastcall/shutdown"
 )
@@ -119,7 +120,7 @@ func (con *consumer[M]) dispatch(m M) {
 	run, err := con.engine.Admit(context.Background(), message)
 	if err != nil {
 		<-con.busy
-		con.sd.Incomplete(message.String() + " was fetched but did not run")
+		wiring.Of(con.sd).ReportUnfinished(message, "was fetched but did not run")
 		return
 	}
 	go con.execute(run, m)
@@ -133,9 +134,7 @@ func (con *consumer[M]) execute(run *work.Run, m M) {
 		if r.Err != nil {
 			con.failed(&plan.Details, r.Err)
 		}
-		if r.Killed() {
-			con.sd.Incomplete(run.Work().String() + " was cut short: " + work.Text(r.Err))
-		}
+		wiring.Of(con.sd).ReportIfKilled(run.Work(), r)
 	})
 }
 

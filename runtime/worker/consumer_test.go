@@ -93,7 +93,7 @@ func TestMessagesFetchedTooLateAreCounted(t *testing.T) {
 				return []int{1, 2}, nil
 			}, ignore))
 		synctest.Wait()
-		wantExit(t, s.Stop(), 1, "message orders was fetched but did not run (2 times)")
+		wantExit(t, s.Stop(), 1, "message orders: was fetched but did not run (2 times)")
 	})
 }
 

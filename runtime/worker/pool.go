@@ -11,6 +11,7 @@ import (
 
 	"github.com/lastcall/lastcall/ctx"
 	"github.com/lastcall/lastcall/internal/scope"
+	"github.com/lastcall/lastcall/internal/wiring"
 	"github.com/lastcall/lastcall/internal/work"
 	"github.com/lastcall/lastcall/shutdown"
 )
@@ -177,16 +178,14 @@ func (p *Pool[J]) serve(j *job[J]) {
 func (p *Pool[J]) execute(j *job[J], started bool) {
 	defer j.run.Recycle()
 	if !started {
-		p.sd.Incomplete(p.work.String() + " did not run: the service did not start")
+		wiring.Of(p.sd).ReportUnfinished(p.work, "did not run: the service did not start")
 		return
 	}
 	j.run.Execute(&work.Plan{}, func(c context.Context) error { return p.handle(c, j.value) }, func(r work.Result) {
 		if r.Err != nil {
 			p.failed(j, r.Err)
 		}
-		if r.Killed() {
-			p.sd.Incomplete(p.work.String() + " was cut short: " + work.Text(r.Err))
-		}
+		wiring.Of(p.sd).ReportIfKilled(p.work, r)
 	})
 }
 

@@ -197,7 +197,7 @@ func TestJobsQueuedDuringTheStart(t *testing.T) {
 				events.want(t, "hook", "a", "b")
 				return
 			}
-			wantExit(t, s.Wait(), 1, "broken", "job p did not run: the service did not start (2 times)")
+			wantExit(t, s.Wait(), 1, "broken", "job p: did not run: the service did not start (2 times)")
 			events.want(t, "hook")
 			if took := time.Since(began); took != time.Second {
 				t.Errorf("the failed start took %v", took)
