@@ -4,12 +4,14 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
 	"go.uber.org/fx"
 	"go.uber.org/zap"
 
+	"github.com/lastcall/lastcall/release"
 	"github.com/lastcall/lastcall/release/action"
 	"github.com/lastcall/lastcall/release/sqlite"
 	"github.com/lastcall/lastcall/runtime"
@@ -32,6 +34,17 @@ func TestAMistakeInWiringGetsOneLine(t *testing.T) {
 	} {
 		if r := (runtimetest.Env{}).Launch(t, mistake).Wait(); fmt.Sprint(r.Err) != "start failed: "+says {
 			t.Errorf("want %q, got %q", says, r.Err)
+		}
+	}
+}
+
+func TestACycleThroughTheStoreIsAnError(t *testing.T) {
+	cycle := fx.Options(release.FromStore(),
+		fx.Provide(func(*release.State) *client { return nil }),
+		sqlite.StoreFrom(func(*client) string { return filepath.Join(t.TempDir(), "store.db") }))
+	for _, err := range []error{runtime.Validate(cycle), (runtimetest.Env{}).Launch(t, cycle).Wait().Err} {
+		if !strings.Contains(fmt.Sprint(err), "cycle") {
+			t.Errorf("got %v", err)
 		}
 	}
 }

@@ -16,8 +16,8 @@ import (
 // replica starts before, and closes after, whatever depends on it.
 func Module(open any) fx.Option {
 	return fx.Module("store",
-		fx.Provide(open, fx.Private),
-		fx.Provide(newReplica),
+		// With fx.Private, fx would miss a cycle through open, and overflow the stack.
+		fx.Provide(newReplica, open),
 		fx.Invoke(showRole))
 }
 
