@@ -31,6 +31,7 @@ func TestConnections(t *testing.T) {
 		"calls do not starve the runtime":      callsDoNotStarve,
 		"the lease holds at the limit":         fullLimit,
 		"the lease holds past a silent host":   silentHost,
+		"closing does not wait for silence":    closesDespiteSilence,
 		"any text fits a SQL_ASCII database": func(t *testing.T, p storetest.Place) {
 			pgtest.Exec(t, p.Address, `CREATE DATABASE ascii ENCODING 'SQL_ASCII' TEMPLATE template0`)
 			p.Address += "&dbname=ascii"
@@ -181,4 +182,23 @@ func silentHost(t *testing.T, p storetest.Place) {
 	first.Hang()
 	holds(t, r, l)
 	must(t, r.Call(t.Context(), store.SQL(`SELECT 1`)))
+}
+
+func closesDespiteSilence(t *testing.T, p storetest.Place) {
+	proxy := p.Server.Proxy(t, p.Address)
+	db := storetest.Place{Address: proxy.URL, Server: p.Server}.Open(t)
+	lanes := []store.Lane{store.Claims, store.Leases}
+	for _, lane := range lanes {
+		must(t, db.RunIn(t.Context(), lane, store.SQL(`SELECT 1`)))
+	}
+	proxy.Hang()
+	for _, lane := range lanes { // the first breaks its connection, and so the second's is pinged
+		c, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+		_ = db.RunIn(c, lane, store.SQL(`SELECT 1`))
+		cancel()
+	}
+	began := time.Now()
+	if must(t, db.Close()); time.Since(began) > 10*time.Second { // pgx would take 15 s
+		t.Error("it took", time.Since(began))
+	}
 }

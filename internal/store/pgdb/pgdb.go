@@ -62,15 +62,26 @@ func Open(config *pgxpool.Config) (store.DB, error) {
 
 func (*db) Dialect() *store.Dialect { return Dialect }
 
+// closeTimeout bounds the wait for the pools. pgx says goodbye to a silent server
+// for up to 15 s, which loses no work and must not make a shutdown incomplete.
+const closeTimeout = 500 * time.Millisecond
+
 func (d *db) Close() error {
 	d.authors.mu.Lock()
 	d.close()
 	d.authors.mu.Unlock()
 	d.running.Wait()
+	var pools sync.WaitGroup
 	for _, pool := range []*pgxpool.Pool{d.lanes[store.Calls].pool, d.lanes[store.Claims].pool, d.lanes[store.Leases].pool, d.listening} {
 		if pool != nil {
-			pool.Close()
+			pools.Go(pool.Close)
 		}
+	}
+	closed := make(chan struct{})
+	go func() { pools.Wait(); close(closed) }()
+	select {
+	case <-closed:
+	case <-time.After(closeTimeout):
 	}
 	return nil
 }
