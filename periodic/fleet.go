@@ -131,7 +131,7 @@ func (f *fleet) next(t *task) time.Time {
 		return f.local.next(t)
 	case v == nil || !v.registered || !f.s.mayRun(t) || t.paused:
 		return time.Time{}
-	case v.Holder != "":
+	case v.Holder != "" && !v.HeldByOneOff():
 		return f.nextStart(t, now, 0).Time()
 	}
 	_, at := f.due(t, now)

@@ -17,6 +17,7 @@ import (
 //	held under our lease  at once                   is launched, or handed back if it cannot start
 //	running here          at its end                is ended; a slot before that is skipped
 //	held elsewhere        at its next slot          is read again; a poll shows a hand-back sooner
+//	held by a one-off     when it is due            is read again each second, until it is free
 //	held by the dead      when a poll shows that    is ended by endLost, and is due again if it is Owed
 type view struct {
 	store.Task
@@ -119,6 +120,9 @@ func (f *fleet) requeue(t *task, now store.Time) {
 	case !v.registered: // at once
 	case v.Holder != "" && v.atStart:
 		at = now.Add(lookAgain)
+	case v.HeldByOneOff(): // which uses up no slot
+		_, at = f.due(t, now)
+		at = max(at, now.Add(time.Second))
 	case v.Holder != "": // a run that is handed back or orphaned shows in a poll
 		_, at = f.following(t, now, 0)
 		at = max(at, now.Add(lookAgain))

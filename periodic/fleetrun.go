@@ -8,6 +8,7 @@ import (
 
 	"github.com/lastcall/lastcall/ctx"
 	"github.com/lastcall/lastcall/internal/store"
+	"github.com/lastcall/lastcall/internal/wiring"
 	"github.com/lastcall/lastcall/internal/work"
 )
 
@@ -60,7 +61,7 @@ func (f *fleet) endClaim(e *execution, r work.Result, lease *store.Lease) {
 		end.Outcome, end.Again = string(ctx.Cancelled), !e.once || !started
 	}
 	if e.finish && r.Outcome == ctx.Cancelled && started && errors.Is(context.Cause(e.run.Context()), ctx.ErrLeaseLost) {
-		f.s.sd.Incomplete(e.work.String() + " was cut short by the loss of its lease")
+		wiring.Of(f.s.sd).ReportUnfinished(e.work, "was cut short by the loss of its lease")
 	}
 	if _, delayed := e.delay(); !delayed { // a delay is safer counted by the store
 		end.At = now
@@ -104,6 +105,11 @@ func (f *fleet) stillEnding(row store.Task) bool {
 
 // endLost queues the end of a run whose holder is gone. t may be nil.
 func (f *fleet) endLost(t *task, row store.Task) {
+	if row.HeldByOneOff() {
+		f.s.sd.Log().Info("a one-off run was lost with its process", zap.String("task", row.Name), zap.String("holder", row.Holder))
+		f.queueEnd(store.TaskEnd{Key: f.key(row.Name), Token: row.Token, Outcome: store.Lost, OneOff: true}, nil)
+		return
+	}
 	lost := store.TaskEnd{
 		Key: f.key(row.Name), Token: row.Token, Outcome: store.Lost, Error: store.Died, Again: row.Owed,
 		At: max(f.replica.DiedBy(), row.Started),

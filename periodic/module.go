@@ -33,6 +33,11 @@ func Func(name string, s Schedule, run func(context.Context) error, opts ...Opti
 	})
 }
 
+// withLogger adds the logger of a task's fx.Module. Most tasks have the scheduler's,
+// and a copy for each would nearly double their memory.
 func (s *Scheduler) withLogger(log *zap.Logger, opts []Option) []Option {
+	if log == s.injected {
+		return opts
+	}
 	return append(slices.Clip(opts), func(o *options) error { o.log = log.WithOptions(s.sd.OnFatal()); return nil })
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -50,7 +51,7 @@ func (s *Scheduler) launchOneOff(c context.Context, name string) error {
 	case err != nil:
 		return err
 	case claimed:
-		return f.launchOneOff(c, name)
+		return f.claimAndLaunch(c, name)
 	}
 	e, err := s.beginOneOff(context.Background(), name)
 	if err == nil {
@@ -97,15 +98,30 @@ func (s *Scheduler) executeOneOff(e *execution, record func(work.Result)) {
 	}
 	e.run.Execute(&e.plan, run, func(r work.Result) {
 		s.end(e, r, func() {})
+		controls := wiring.Of(s.sd)
+		if cutShort(r) && !controls.Reported(e.work) {
+			controls.ReportUnfinished(e.work, fmt.Sprint("was cut short: ", cmp.Or(context.Cause(e.run.Context()), context.Cause(e.allowed))))
+		}
 		record(r)
-		switch {
-		case cutShort(r):
-			s.sd.Incomplete(fmt.Sprint(e.work, " was cut short: ", cmp.Or(context.Cause(e.run.Context()), context.Cause(e.allowed))))
-		case r.Outcome == ctx.Succeeded:
-			wiring.Of(s.sd).OneOffSucceeded.Store(true)
-		default:
-			s.sd.Fail(e.work.String(), r.Err)
+		if !cutShort(r) {
+			s.awaitJobs()
+			if r.Outcome == ctx.Succeeded {
+				controls.OneOffSucceeded.Store(true)
+			} else {
+				s.sd.Fail(e.work.String(), r.Err)
+			}
 		}
 		s.sd.Stop("the run ended")
 	})
+}
+
+// awaitJobs waits until the pools are idle, for a budget at most or until a signal.
+// The shutdown closes them, and would refuse a job that another job submits.
+func (s *Scheduler) awaitJobs() {
+	c, cancel := context.WithTimeout(s.engine.Notice, wiring.Of(s.sd).Budget())
+	defer cancel()
+	isJob := func(kind work.Kind, _ bool) bool { return kind == work.Job }
+	for c.Err() == nil && len(s.engine.Running(isJob)) > 0 {
+		work.Sleep(c, 50*time.Millisecond, nil)
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"reflect"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -45,6 +46,14 @@ func untilCancelled(r *jobRun) error { <-r.c.Done(); return r.c.Err() }
 func (s *shop) sql(text string) {
 	s.Helper()
 	s.ok(s.db.Run(s.Context(), store.SQL(text)))
+}
+
+// row is the task's row, less its token and holder.
+func (s *shop) row() (text string) {
+	s.Helper()
+	columns := strings.Fields("schedule mark next paused triggered owed replica release slot started ended outcome error")
+	s.ok(s.db.Run(s.Context(), store.SQL(`SELECT `+strings.Join(columns, ` || ' ' || `)+` FROM lastcall_tasks`).Into(&text)))
+	return text
 }
 
 func TestOneOffRuns(t *testing.T) {
@@ -118,7 +127,44 @@ func TestOneOffRuns(t *testing.T) {
 			if run := s.await(3); run.by != replica || run.Slot.Unix() != 1 {
 				s.Errorf("%+v", run)
 			}
-			s.history("succeeded", "lost", "succeeded", "succeeded")
+			if runs := s.history("succeeded", "lost", "succeeded", "succeeded"); runs[2].Slot.Unix() == 1 {
+				s.Errorf("the one-off is recorded as the slot that was owed: %+v", runs[2])
+			}
+		}),
+
+		"however it ends, it leaves the task's row as it found it": onShop(func(s *shop) {
+			replica := s.start("v1", s.job(yearly, nil, periodic.RunAtStart()))
+			s.history("succeeded")
+			replica.Stop()
+			s.sql(`UPDATE lastcall_tasks SET paused = TRUE, owed = TRUE, outcome = 'lost', error = '` + store.PausedForCrashes + `'`)
+			before := s.row()
+
+			s.exits(s.oneOff("v1", s.job(yearly, nil)), 0, "")
+			cut := s.oneOff("v1", s.job(yearly, untilCancelled))
+			run := s.await(3)
+			if now := s.status().Tasks[0]; now.Running.Release != "v1 (one-off)" || !now.Running.Started.After(now.Last.Started) {
+				s.Errorf("running %+v, after %+v", now.Running, now.Last)
+			}
+			if notable, err := cut.replica.Notable(s.Context()); err != nil || notable[0].Replica != run.by.replica.Lease().ID {
+				s.Errorf("%+v, %v", notable, err)
+			}
+			if recent, err := cut.replica.Recent(s.Context(), []string{"job"}); err != nil || len(recent) != 2 {
+				s.Errorf("%+v, %v", recent, err)
+			}
+			s.history("succeeded", "succeeded")
+			cut.Signal(syscall.SIGTERM)
+			s.exits(cut, 1, "cut short")
+
+			lost := s.oneOff("v1", s.job(yearly, untilCancelled))
+			s.await(4)
+			s.sql(`DELETE FROM lastcall_replicas`)
+			lost.replica.Refresh()
+			s.exits(lost, 1, "cut short")
+			s.start("v1", s.job(yearly, nil))
+			s.history("succeeded", "succeeded", "cancelled", "lost")
+			if after := s.row(); after != before {
+				s.Errorf("the row is %s\nand was %s", after, before)
+			}
 		}),
 
 		"the loss of its lease cuts it, and no replica repeats it": onShop(func(s *shop) {
@@ -135,17 +181,109 @@ func TestOneOffRuns(t *testing.T) {
 	}.Run(t)
 }
 
-func TestSlotsDuringAOneOffRunAreSkipped(t *testing.T) {
+func TestASlotDuringAOneOffRunIsCaughtUp(t *testing.T) {
 	inVirtualTime(t, func(s *shop) {
-		s.start("v1", s.job(periodic.Every(10*time.Second), nil))
-		s.after(15*time.Second, 1)
-		process := s.oneOff("v1", s.job(periodic.Every(10*time.Second), func(*jobRun) error { time.Sleep(20 * time.Second); return nil }))
-		s.after(24*time.Second, 2)
-		s.exits(process, 0, "")
-		if next := s.status().Tasks[0].Next; time.Until(next) != time.Second {
-			s.Errorf("next at %v", next)
+		s.start("v1", s.job(periodic.Every(time.Minute), nil))
+		s.after(50*time.Second, 0)
+		process := s.oneOff("v1", s.job(periodic.Every(time.Minute), func(*jobRun) error { time.Sleep(20 * time.Second); return nil }))
+		s.after(19*time.Second, 1)
+		s.after(3*time.Second, 2)
+		if s.exits(process, 0, ""); time.Since(s.runs()[1].Slot) != 12*time.Second {
+			s.Errorf("%+v", s.runs()[1])
 		}
-		s.after(2*time.Second, 3)
+	})
+}
+
+func TestAOneOffRunDoesNotPutOffTheFirstRunOfADelay(t *testing.T) {
+	inVirtualTime(t, func(s *shop) {
+		process := s.oneOff("v1", s.job(periodic.Delay(time.Hour), untilCancelled))
+		s.after(time.Second, 1)
+		s.start("v1", s.job(periodic.Delay(time.Hour), nil))
+		s.after(time.Second, 1)
+		process.Signal(syscall.SIGTERM)
+		s.exits(process, 1, "cut short")
+		s.after(2*time.Second, 2)
+	})
+}
+
+func TestAOneOffRunDoesNotClearCrashes(t *testing.T) {
+	inVirtualTime(t, func(s *shop) {
+		job := s.job(yearly, nil)
+		s.exits(s.oneOff("v1", job), 0, "")
+		s.sql(`UPDATE lastcall_tasks SET token = 2, holder = 'dead', owed = TRUE, slot = 1000000`)
+		process := s.oneOff("v1", job)
+		s.exits(process, 0, "")
+		reader := &store.Replica{DB: s.db, Term: store.Term(time.Minute)}
+		answer, err := reader.ExchangeTasks(s.Context(), store.TaskRound{Look: []store.Key{{Service: "shop", Name: "job"}}})
+		if s.ok(err); answer.Tasks[0].Crashes.Count != 1 {
+			s.Errorf("%+v", answer.Tasks)
+		}
+	})
+}
+
+func TestAOneOffRunThatIsOvertakenSaysSo(t *testing.T) {
+	inVirtualTime(t, func(s *shop) {
+		job := s.job(yearly, untilCancelled, periodic.RunAtStart())
+		s.start("v1", job)
+		s.after(time.Second, 1)
+		process := s.oneOff("v1", job)
+		for range 3 {
+			time.Sleep(time.Second)
+			s.sql(`UPDATE lastcall_tasks SET token = token + 1`) // as the next claim does
+		}
+		process.Signal(syscall.SIGTERM)
+		s.exits(process, 3, "did not run")
+		if n := strings.Count(process.Output(), "pause it"); n != 1 {
+			s.Errorf("the advice is logged %d times", n)
+		}
+	})
+}
+
+// frozen is a store that stops answering.
+type frozen struct {
+	store.DB
+	now atomic.Bool
+}
+
+func (f *frozen) Run(c context.Context, stmts ...store.Stmt) error {
+	return f.RunIn(c, store.Calls, stmts...)
+}
+
+func (f *frozen) RunIn(c context.Context, lane store.Lane, stmts ...store.Stmt) error {
+	if f.now.Load() {
+		<-c.Done()
+		return c.Err()
+	}
+	return f.DB.RunIn(c, lane, stmts...)
+}
+
+func (f *frozen) option() fx.Option {
+	return fx.Decorate(func(db store.DB) store.DB { f.DB = db; return f })
+}
+
+func TestAOneOffRunGivesUpOnAFrozenStore(t *testing.T) {
+	inVirtualTime(t, func(s *shop) {
+		db, began := new(frozen), time.Now()
+		db.now.Store(true)
+		s.exits(s.oneOff("v1", s.job(yearly, nil), db.option()), 3, "the store has failed for 6s")
+		if took := time.Since(began); took > 12*time.Second { // 5 s to join, and the lease
+			s.Error("it took", took)
+		}
+	})
+}
+
+func TestASignalEndsTheWaitForAFrozenStore(t *testing.T) {
+	inVirtualTime(t, func(s *shop) {
+		job, db := s.job(yearly, untilCancelled, periodic.RunAtStart()), new(frozen)
+		s.start("v1", job)
+		s.after(time.Second, 1)
+		s.env["LASTCALL_LEASE"] = "60s"
+		process := s.oneOff("v1", job, db.option())
+		s.after(time.Second, 1)
+		db.now.Store(true)
+		s.after(time.Second, 1)
+		process.Signal(syscall.SIGTERM)
+		s.exits(process, 3, "did not run")
 	})
 }
 

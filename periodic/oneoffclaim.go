@@ -1,6 +1,7 @@
 package periodic
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -9,11 +10,12 @@ import (
 
 	"github.com/lastcall/lastcall/ctx"
 	"github.com/lastcall/lastcall/internal/store"
+	"github.com/lastcall/lastcall/internal/wiring"
 	"github.com/lastcall/lastcall/internal/work"
 )
 
-// launchOneOff begins the run of LASTCALL_RUN under the task's claim.
-func (f *fleet) launchOneOff(c context.Context, name string) error {
+// claimAndLaunch begins the run of LASTCALL_RUN under the task's claim.
+func (f *fleet) claimAndLaunch(c context.Context, name string) error {
 	row, lease, err := f.awaitClaim(c, name)
 	if err != nil {
 		return err
@@ -29,17 +31,26 @@ func (f *fleet) launchOneOff(c context.Context, name string) error {
 	go f.s.executeOneOff(e, func(r work.Result) {
 		hold.Done()
 		if !f.endOneOff(row, lease, r) {
-			f.s.sd.Incomplete("the store did not record the end of " + e.work.String())
+			wiring.Of(f.s.sd).ReportUnfinished(e.work, "the store did not record the end of its run")
 		}
 	})
 	return nil
 }
 
-// awaitClaim asks until the claim is granted. It waits for as long as another process
-// runs the task, and for the term of a lease if the store fails.
+// awaitClaim asks until the claim is granted. It waits for as long as other processes
+// run the task, and for the term of a lease if the store fails.
+//
+// A shutdown does not wait for an answer. A claim that was granted unseen ends with the lease.
 func (f *fleet) awaitClaim(c context.Context, name string) (store.Task, *store.Lease, error) {
-	answered, awaited := time.Now(), ""
-	for again := c.Err() == nil; again; again = work.Sleep(c, lookAgain, nil) {
+	term, waiting := time.Duration(f.replica.Term), waitLog{log: f.s.sd.Log().With(zap.String("task", name))}
+	var failure error // the first since the store last answered
+	var giveUp time.Time
+	for c.Err() == nil {
+		if failure == nil {
+			giveUp = time.Now().Add(term)
+		} else if time.Until(giveUp) <= 0 {
+			return store.Task{}, nil, fmt.Errorf("claim the task: the store has failed for %v (LASTCALL_LEASE): %w", term, failure)
+		}
 		f.s.mu.Lock()
 		_, err := f.s.oneOffTask(name) // the role may have changed
 		f.s.mu.Unlock()
@@ -47,24 +58,43 @@ func (f *fleet) awaitClaim(c context.Context, name string) (store.Task, *store.L
 			return store.Task{}, nil, err
 		}
 		lease := f.replica.Lease()
-		// A shutdown lets the answer arrive, so that a claim that was granted is ended.
-		row, err := f.replica.ClaimNow(context.WithoutCancel(c), lease, name)
-		switch term := time.Duration(f.replica.Term); {
-		case err != nil && time.Since(answered) >= term:
-			return row, nil, fmt.Errorf("claim the task: the store has failed for %v (LASTCALL_LEASE): %w", term, err)
+		asking, cancel := context.WithDeadline(c, giveUp)
+		row, err := f.replica.ClaimOneOff(asking, lease, name)
+		cancel()
+		switch {
 		case err != nil:
-			continue
+			failure = cmp.Or(failure, err)
 		case row.Holder == lease.ID && lease.Valid():
 			return row, lease, nil
 		case row.Orphaned:
 			f.freeLost(c, row)
-		case row.Holder != "" && row.Holder != awaited:
-			awaited = row.Holder
-			f.s.sd.Log().Info("waiting for a run of the task to end", zap.String("task", name), zap.String("holder", row.Holder))
+		case row.Holder != "":
+			waiting.note(row)
 		}
-		answered = time.Now()
+		if err == nil {
+			failure = nil
+		}
+		work.Sleep(c, lookAgain, nil)
 	}
 	return store.Task{}, nil, ctx.ErrShutdown
+}
+
+// waitLog says once that a one-off run waits, and once that it has been overtaken.
+type waitLog struct {
+	log       *zap.Logger
+	token     int64 // of the run that it first waited for
+	overtaken bool
+}
+
+func (w *waitLog) note(held store.Task) {
+	switch {
+	case w.token == 0:
+		w.token = held.Token
+		w.log.Info("waiting for a run of the task to end", zap.String("holder", held.Holder))
+	case w.token != held.Token && !w.overtaken:
+		w.overtaken = true
+		w.log.Warn("another run of the task began first: if it is always running, pause it to give this run a turn", zap.String("holder", held.Holder))
+	}
 }
 
 // freeLost ends a run whose holder is gone, as a replica would: there may be none to do it.
@@ -73,25 +103,19 @@ func (f *fleet) freeLost(c context.Context, row store.Task) {
 	f.endLost(nil, row)
 	end := f.ends[row.Name].TaskEnd
 	f.s.mu.Unlock()
-	_, _ = f.replica.EndNow(c, end) // if it fails, the next look finds the same row
+	_, _ = f.replica.ExchangeTasks(c, store.TaskRound{Ends: []store.TaskEnd{end}}) // if it fails, the next look finds the same row
 }
 
 // endOneOff frees the claim, and reports whether it did so within the lease's term.
-// The run is never handed back, but one that was owed before it still is.
 func (f *fleet) endOneOff(row store.Task, lease *store.Lease, r work.Result) (recorded bool) {
-	end := store.TaskEnd{Key: f.key(row.Name), Token: row.Token, Outcome: string(r.Outcome), Error: work.Text(r.Err), Again: row.Owed}
+	end := store.TaskEnd{Key: f.key(row.Name), Token: row.Token, Outcome: string(r.Outcome), Error: work.Text(r.Err)}
 	if cutShort(r) {
 		end.Outcome = string(ctx.Cancelled)
 	}
-	f.s.mu.Lock()
-	if t := f.s.tasks[row.Name]; f.views[t] != nil && f.views[t].schedule == row.Schedule {
-		end.Next = f.nextStart(t, f.replica.Now(), 0)
-	}
-	f.s.mu.Unlock()
 	c, cancel := context.WithTimeout(lease.Context(), time.Duration(f.replica.Term))
 	defer cancel()
 	for outage := new(store.Outage); lease.Valid() && c.Err() == nil; work.Sleep(c, store.RetryEvery, nil) {
-		over, err := f.replica.EndNow(c, end)
+		over, err := f.replica.EndOneOff(c, end)
 		if over {
 			return true
 		}

@@ -28,11 +28,12 @@ var (
 
 // Scheduler runs tasks. Its methods are safe from any goroutine, a task's too.
 type Scheduler struct {
-	sd     *shutdown.Coordinator
-	engine *work.Engine
-	log    *zap.Logger // the author's, for the tasks themselves
-	wall   func() time.Time
-	mode   mode
+	sd       *shutdown.Coordinator
+	engine   *work.Engine
+	log      *zap.Logger // the author's, for the tasks themselves
+	injected *zap.Logger // log as fx gave it, to tell it from that of an fx.Module
+	wall     func() time.Time
+	mode     mode
 
 	mu              sync.Mutex // guards the mode and the tasks too
 	tasks           map[string]*task
@@ -60,7 +61,7 @@ type mode interface {
 }
 
 func newScheduler(sd *shutdown.Coordinator, log *zap.Logger, state *release.State, replica *store.Replica, lc fx.Lifecycle) *Scheduler {
-	s := &Scheduler{sd: sd, engine: wiring.Of(sd).Engine, log: log.WithOptions(sd.OnFatal()), wall: time.Now, tasks: map[string]*task{}}
+	s := &Scheduler{sd: sd, engine: wiring.Of(sd).Engine, log: log.WithOptions(sd.OnFatal()), injected: log, wall: time.Now, tasks: map[string]*task{}}
 	local := &alone{s: s, alarm: never}
 	if s.mode = local; replica != nil {
 		s.mode = newFleet(local, replica, lc)
@@ -202,7 +203,7 @@ func (s *Scheduler) demote(t *task) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if s.whileActive == demotion && t.run != nil && c.Err() == nil { // a promotion replaces the context
-			s.sd.Incomplete(t.work.String() + " did not finish within a budget of the demotion")
+			wiring.Of(s.sd).ReportUnfinished(t.work, "did not finish within a budget of the demotion")
 			t.run.Cancel(ctx.ErrDemoted)
 		}
 	})

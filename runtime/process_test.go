@@ -230,7 +230,7 @@ func TestExitCodes(t *testing.T) {
 		says         string
 	}{
 		{"busy", "", syscall.SIGINT, 0, `"cause":"SIGINT"`},
-		{"busy", "LASTCALL_RUN=t", syscall.SIGTERM, 1, "task t was cut short"},
+		{"busy", "LASTCALL_RUN=t", syscall.SIGTERM, 1, `"component":"task t","reason":"was cut short`},
 		{"slow start", "LASTCALL_RUN=t", syscall.SIGTERM, 3, "did not run"},
 		{"slow start", "", syscall.SIGTERM, 0, "pool closed"},
 		{"stuck task", short, syscall.SIGTERM, 1, `"msg":"workers did not finish in time","workers":["task t"]`},

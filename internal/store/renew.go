@@ -112,7 +112,9 @@ func (r *Replica) renew(c context.Context, follows bool) (active string, firstEx
 	if l != nil {
 		id = l.ID
 	} else {
-		id = newLeaseID()
+		if id = newLeaseID(); r.OneOff {
+			id += oneOffLease
+		}
 		if err := r.prepare(c); err != nil {
 			return "", 0, err
 		}

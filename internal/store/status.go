@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -67,6 +68,19 @@ func (s *stamp) Scan(v any) error {
 
 const runsSQL = `SELECT r.name, r.token, r.replica, r.release, r.slot, r.started, r.ended, r.outcome, r.error FROM `
 
+// latestLine is the line of history, if any, of the latest claim of the task t.
+const latestLine = ` FROM lastcall_runs r WHERE r.service = t.service AND r.name = t.name AND r.token = t.token`
+
+// ofLatestClaim selects columns of the task t, or of its line of history while a
+// one-off run has the claim: such a run does not write them to the task's row.
+func ofLatestClaim(columns ...string) string {
+	var list []string
+	for _, column := range columns {
+		list = append(list, `COALESCE(CASE WHEN `+heldByOneOff+` THEN (SELECT r.`+column+latestLine+`) END, t.`+column+`)`)
+	}
+	return strings.Join(list, ", ")
+}
+
 func (r *Run) fields() []any {
 	return []any{&r.Task, &r.Token, &r.Replica, &r.Release, (*stamp)(&r.Slot), (*stamp)(&r.Started), (*stamp)(&r.Ended), &r.Outcome, &r.Error}
 }
@@ -80,9 +94,9 @@ func Services(c context.Context, db DB) (names []string, err error) {
 
 // Runs returns a task's history, newest first; for the name "", that of every task.
 func Runs(c context.Context, db DB, service, name string) ([]Run, error) {
-	stmt := SQL(runsSQL+`lastcall_runs r WHERE service = $1 AND name <> '' ORDER BY name, token DESC`, service)
+	stmt := SQL(runsSQL+`lastcall_runs r WHERE service = $1 AND name <> '' AND `+hasEnded+` ORDER BY name, token DESC`, service)
 	if name != "" {
-		stmt = SQL(runsSQL+`lastcall_runs r WHERE service = $1 AND name = $2 ORDER BY token DESC`, service, name)
+		stmt = SQL(runsSQL+`lastcall_runs r WHERE service = $1 AND name = $2 AND `+hasEnded+` ORDER BY token DESC`, service, name)
 	}
 	runs := []Run{}
 	err := db.Run(c, stmt.Each(Collect(&runs, (*Run).fields)))
@@ -107,7 +121,8 @@ func ReadStatus(c context.Context, db DB, service string) (Status, error) {
 			return err
 		}),
 		SQL(`SELECT name, schedule, paused, owed OR triggered, next, holder IS NOT NULL AND `+Live("t.holder")+`,
-			token, replica, release, slot, started FROM lastcall_tasks t WHERE service = $1 AND NOT `+isRemoved+` ORDER BY name`, service).Each(s.scanTask),
+			token, `+ofLatestClaim("replica", "release", "slot", "started")+`
+			FROM lastcall_tasks t WHERE service = $1 AND NOT `+isRemoved+` ORDER BY name`, service).Each(s.scanTask),
 	)
 	for i := range s.Tasks {
 		s.Tasks[i].Last = last[s.Tasks[i].Name]
@@ -164,7 +179,8 @@ type Notable struct {
 
 // Notable returns the service's notable tasks.
 func (r *Replica) Notable(c context.Context) (tasks []Notable, err error) {
-	err = r.DB.Run(c, SQL(`SELECT name, holder IS NOT NULL AND `+Live("t.holder")+`, paused, replica, started, outcome
+	err = r.DB.Run(c, SQL(`SELECT name, holder IS NOT NULL AND `+Live("t.holder")+`, paused, `+ofLatestClaim("replica", "started")+`,
+			COALESCE((SELECT r.outcome`+latestLine+` AND t.holder IS NULL), outcome)
 		FROM lastcall_tasks t WHERE service = $1 AND NOT `+isRemoved+`
 		AND (holder IS NOT NULL OR paused OR outcome IN ('failed', 'timed_out', '`+Lost+`'))`, r.Service).Each(Collect(&tasks, func(n *Notable) []any {
 		return []any{&n.Name, &n.Running, &n.Paused, &n.Replica, (*int64)(&n.Started), &n.Outcome}
@@ -178,6 +194,6 @@ func (r *Replica) Recent(c context.Context, names []string) (runs []Run, err err
 	for i, name := range names {
 		wanted[i] = Key{r.Service, name}
 	}
-	err = r.DB.Run(c, SQL(runsSQL+named+` {lookup lastcall_runs r r.service = x.svc AND r.name = x.task} ORDER BY token`, Rows(wanted)).Each(Collect(&runs, (*Run).fields)))
+	err = r.DB.Run(c, SQL(runsSQL+named+` {lookup lastcall_runs r r.service = x.svc AND r.name = x.task} WHERE `+hasEnded+` ORDER BY token`, Rows(wanted)).Each(Collect(&runs, (*Run).fields)))
 	return runs, err
 }

@@ -20,7 +20,7 @@ func (r *Replica) Pause(c context.Context, name string, claimed bool) error {
 	return r.control(c, SQL(`INSERT INTO lastcall_tasks AS t (name, service, schedule, mark, next, paused, token)
 		VALUES ($1, $2, $3, {now}, 0, TRUE, `+tokenFloor+`) ON CONFLICT (service, name) DO UPDATE SET paused = TRUE,
 			schedule = CASE WHEN t.`+isRemoved+` THEN excluded.schedule ELSE t.schedule END,
-			error = CASE WHEN t.holder IS NULL THEN '' ELSE t.error END`, name, r.Service, schedule))
+			error = CASE WHEN `+noFleetRun+` THEN '' ELSE t.error END`, name, r.Service, schedule))
 }
 
 // Resume undoes Pause. With skip, the slots in between are used up.

@@ -2,6 +2,7 @@ package store
 
 // A task's crashes are the lost runs at the end of its history, less those whose
 // error is marked. The error in a held task's row is the one to record if it is lost.
+// One-off runs neither add to the crashes nor clear them.
 
 // The errors of a run that was lost. Replicas of other releases read them, so
 // their wording is part of the store's format.
@@ -26,7 +27,7 @@ const (
 	isInARow      = isUnexplained + ` AND NOT ` + isOutlived
 
 	unfinished = `outcome IN ('` + Lost + `', 'cancelled')`
-	itsRuns    = ` FROM lastcall_runs r WHERE r.service = t.service AND r.name = t.name`
+	itsRuns    = ` FROM lastcall_runs r WHERE r.service = t.service AND r.name = t.name AND r.release NOT LIKE '%` + oneOffRelease + `'`
 	itsLatest  = itsRuns + ` AND token > (SELECT COALESCE(MAX(token), 0)` + itsRuns + ` AND NOT ` + unfinished + `) AND `
 	itsCount   = `(SELECT COUNT(*)` + itsLatest + isInARow + `)`
 
@@ -66,8 +67,8 @@ func (r *Replica) culpritFound() []Stmt {
 		SQL(`UPDATE lastcall_actions SET lapsed = lapsed || ';',
 				crashes = CASE WHEN crashes = $2 AND holder IS NULL AND lapsed NOT LIKE '%;%' THEN crashes - 1 ELSE crashes END
 			WHERE `+r.unlocked(`lapsed <> ''`), r.Service, int64(SuspectAt)),
-		SQL(`WITH x AS MATERIALIZED (SELECT service AS svc, name AS task, token AS latest,
-					holder IS NULL AND `+itsCount+` = $2 AND NOT EXISTS (SELECT 1`+itsLatest+isUncounted+`) AS waits
+		SQL(`WITH x AS MATERIALIZED (SELECT service AS svc, name AS task, (SELECT MAX(token)`+itsRuns+`) AS latest,
+					`+noFleetRun+` AND `+itsCount+` = $2 AND NOT EXISTS (SELECT 1`+itsLatest+isUncounted+`) AS waits
 				FROM lastcall_tasks t WHERE service = $1 AND (holder IS NOT NULL OR owed) AND `+unfinished+`)
 			UPDATE lastcall_runs SET `+addToError(uncounted)+` WHERE {address} `+r.among(`SELECT t.{address} FROM x CROSS JOIN lastcall_runs t
 				WHERE `+sameKey+` AND `+isUnexplained+` AND (`+isOutlived+` OR waits AND token = latest) {skip locked t}`),

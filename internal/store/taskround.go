@@ -89,6 +89,7 @@ type TaskEnd struct {
 	Pause   bool   `json:"halt"`  // the task is to be paused
 	At      Time   `json:"at"`    // 0 is now
 	Next    Time   `json:"due"`   // for display; 0 leaves it
+	OneOff  bool   `json:"-"`     // the claim is that of a one-off run, so it is only freed
 }
 
 // TaskRound is all that a replica has to say about its tasks at one moment.
@@ -133,7 +134,8 @@ const (
 		SELECT service, name, token % $2, token, replica, release, slot, started, ended, outcome, error
 		FROM {rows $1 ` + keys + `, seen bigint} ` + itsTask + `
 		WHERE token = seen AND holder IS NULL
-		ORDER BY name ON CONFLICT (service, name, place) DO UPDATE SET token = excluded.token,
+		ORDER BY name ` + replaceOlderRun
+	replaceOlderRun = `ON CONFLICT (service, name, place) DO UPDATE SET token = excluded.token,
 			replica = excluded.replica, release = excluded.release, slot = excluded.slot,
 			started = excluded.started, ended = excluded.ended, outcome = excluded.outcome, error = excluded.error
 		WHERE r.token < excluded.token`
@@ -154,19 +156,20 @@ const (
 	// A task that was paused for its crashes gets another chance in another release.
 	mayBeFixed = `(paused AND error = '` + PausedForCrashes + `' AND release <> $2)`
 
+	ends    = `{rows $1 ` + keys + `, seen bigint, result text, why text, again boolean, halt boolean, at bigint, due bigint}`
 	endedAt = `COALESCE(NULLIF(at, 0), {now})`
 )
 
 var (
 	rescheduleSQL = updateTasks(registrations, `(schedule <> plan OR `+mayBeFixed+`)`, `schedule = plan, next = due,
 		mark = CASE WHEN mark < {now} AND (`+isNew+` OR `+mayBeFixed+` OR NOT delay AND next > {now}) THEN {now} ELSE mark END,
-		slot = CASE WHEN `+isNew+` AND holder IS NULL THEN 0 ELSE slot END,
+		slot = CASE WHEN `+isNew+` AND `+noFleetRun+` THEN 0 ELSE slot END,
 		owed = owed AND NOT `+isNew+`,
 		triggered = triggered AND (schedule = '' OR NOT `+isNew+`),
 		paused = paused AND (schedule = '' OR NOT `+isNew+`) AND NOT `+mayBeFixed)
 
-	endSQL = updateTasks(`{rows $1 `+keys+`, seen bigint, result text, why text, again boolean, halt boolean, at bigint, due bigint}`,
-		`token = seen AND `+held+` AND CASE result WHEN '`+Lost+`' THEN `+Gone("t.holder")+` ELSE `+Live("t.holder")+` END`,
+	mayEnd = `token = seen AND ` + held + ` AND CASE result WHEN '` + Lost + `' THEN ` + Gone("t.holder") + ` ELSE ` + Live("t.holder") + ` END`
+	endSQL = updateTasks(ends, mayEnd+` AND NOT `+heldByOneOff,
 		`holder = NULL, owed = again, paused = paused OR halt, outcome = result,
 		error = CASE WHEN result = '`+Lost+`' AND `+isUncounted+` THEN error ELSE why END,
 		ended = `+endedAt+`, next = COALESCE(NULLIF(due, 0), next),
@@ -207,6 +210,9 @@ func (r *Replica) ExchangeTasks(c context.Context, round TaskRound) (TaskAnswer,
 	if len(round.Ends) > 0 {
 		rows := Rows(round.Ends)
 		stmts = append(stmts, SQL(endSQL, rows), SQL(historySQL, rows, int64(History)))
+		if slices.ContainsFunc(round.Ends, func(e TaskEnd) bool { return e.OneOff }) {
+			stmts = append(stmts, SQL(freeOneOffSQL, rows))
+		}
 		if slices.ContainsFunc(round.Ends, func(e TaskEnd) bool { return e.Again }) {
 			stmts = append(stmts, Notify(r.Service, TasksTopic))
 		}

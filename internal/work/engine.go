@@ -20,6 +20,15 @@ type Engine struct {
 	// Idle when nothing at all runs after WorkersCancelled.
 	ListenersIdle, Idle chan struct{}
 	// OneOff is the task of LASTCALL_RUN, or "". Set it before any work is admitted.
+	// It turns off all but that task and the pools:
+	//
+	//	what                               where
+	//	workers, consumers, ready checks   Engine.Go; once started, worker.Runner refuses them
+	//	other tasks, and all schedules     periodic's startOneOff
+	//	the running of actions             release/action's runner
+	//	listeners                          shutdown/listener.go, runtime's listen, runtime/admin
+	//	a start without a known role       release's awaitRole
+	//	being a replica of the release     store.Replica.OneOff
 	OneOff string
 
 	endNotice context.CancelCauseFunc
@@ -96,8 +105,8 @@ func (e *Engine) Admit(parent context.Context, w Work) (*Run, error) {
 	return r, nil
 }
 
-// Go admits w, and calls f on a new goroutine once the service has started. If
-// it never does, or only for a OneOff, f is not called. The run is done when f has returned.
+// Go admits w, and calls f on a new goroutine once the service has started. The run
+// is done when f returns. f is never called if the start fails, or if OneOff is set.
 func (e *Engine) Go(parent context.Context, w Work, f func(*Run)) error {
 	run, err := e.Admit(parent, w)
 	if err != nil {
