@@ -48,9 +48,9 @@ func outcomeOf(c context.Context, timeout time.Duration, err error) (ctx.Outcome
 	return ctx.TimedOut, err
 }
 
-// signalled is what os/exec says of a process that SIGTERM or SIGINT ended, of a
-// shell that passes that on as 128 plus the signal, and of Ctrl-C on Windows.
-var signalled = regexp.MustCompile(`signal: (terminated|interrupt)\b|exit status (143|130|0xc000013a)\b`)
+// signalled is what os/exec says of a process that SIGTERM, SIGINT or SIGHUP ended,
+// of a shell that passes that on as 128 plus the signal, and of Ctrl-C on Windows.
+var signalled = regexp.MustCompile(`signal: (terminated|interrupt|hangup)\b|exit status (143|130|129|0xc000013a)\b`)
 
 // childSignalled goes by the exit errors in err. Only if there is none, as after
 // wrapping with %v, does it go by the whole text, which may quote a child's output.

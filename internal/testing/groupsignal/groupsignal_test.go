@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -22,6 +23,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/lastcall/lastcall/ctx"
+	"github.com/lastcall/lastcall/internal/testing/storetest"
 	"github.com/lastcall/lastcall/periodic"
 	"github.com/lastcall/lastcall/release/action"
 	"github.com/lastcall/lastcall/release/sqlite"
@@ -82,7 +84,7 @@ func onStart[T any](f func(context.Context, T) error) fx.Option {
 
 // runChild runs a shell that waits for a signal, and handles it as TRAP says.
 func runChild(c context.Context, kind string) error {
-	cmd := exec.CommandContext(c, "sh", "-c", `trap "$TRAP" TERM INT; echo; read -r line`)
+	cmd := exec.CommandContext(c, "sh", "-c", `trap "$TRAP" TERM INT HUP; echo; read -r line`)
 	_, inErr := cmd.StdinPipe()
 	out, outErr := cmd.StdoutPipe()
 	if err := errors.Join(inErr, outErr, cmd.Start()); err != nil {
@@ -105,15 +107,21 @@ type service struct {
 	group int
 }
 
-// start returns when the child of each kind is running.
-func start(t *testing.T, store, kinds string, env ...string) service {
+func launch(t *testing.T, store, kinds string, env ...string) service {
 	cmd := exec.Command(os.Args[0])
 	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "LASTCALL_SERVICE=shop", "LASTCALL_DRAIN=200ms", "STORE=" + store, "KINDS=" + kinds, "TRAP=-"}, env...)
-	p := runtimetest.Exec(t, cmd).Ready()
-	for kind := range strings.FieldsSeq(kinds) {
-		p.Await("child started", "for", kind)
-	}
+	p := runtimetest.Exec(t, cmd)
 	return service{p, -cmd.Process.Pid}
+}
+
+// start returns when the child of each kind is running.
+func start(t *testing.T, store, kinds string, env ...string) service {
+	s := launch(t, store, kinds, env...)
+	s.Ready()
+	for kind := range strings.FieldsSeq(kinds) {
+		s.Await("child started", "for", kind)
+	}
+	return s
 }
 
 func (s service) kill(t *testing.T, pid int, sig syscall.Signal) runtimetest.Exit {
@@ -162,12 +170,33 @@ func TestWorkThatAShutdownFinishesIsIncomplete(t *testing.T) {
 		s := start(t, store, "finish job message", env)
 		exit := s.kill(t, s.group, sig)
 		for _, name := range []string{"task batch", "job mail", "message orders"} {
-			if exit.Code != 1 || !strings.Contains(fmt.Sprint(exit.Unfinished), name+" was cut short") {
+			if exit.Code != 1 || !strings.Contains(fmt.Sprint(exit.Unfinished), name+": was cut short") {
 				t.Fatalf("want exit 1 that names %s, got %+v", name, exit)
 			}
 		}
 		start(t, store, "finish")
 	})
+}
+
+func TestAHangupInDevelopmentCutsARunToo(t *testing.T) {
+	if signal.Ignored(syscall.SIGHUP) {
+		t.Skip("under nohup the service ignores it")
+	}
+	for _, trap := range []string{"TRAP=-", "TRAP=exit 129"} {
+		s := launch(t, newStore(t), "finish", trap, "LASTCALL_ENV=development")
+		storetest.Eventually(t, "the child has started", func() bool { return strings.Contains(s.Output(), "child started") })
+		if exit := s.kill(t, s.group, syscall.SIGHUP); exit.Code != 1 {
+			t.Errorf("%s: got %+v", trap, exit)
+		}
+	}
+}
+
+func TestAOneOffRunThatLosesItsChildIsReportedOnce(t *testing.T) {
+	s := launch(t, newStore(t), "finish", "LASTCALL_RUN=batch")
+	s.Await("child started")
+	if exit := s.kill(t, s.group, syscall.SIGTERM); exit.Code != 1 || len(exit.Unfinished) != 1 || exit.Unfinished[0].Component != "task batch" {
+		t.Errorf("got %+v", exit)
+	}
 }
 
 func TestAChildThatDiesBeforeTheServiceHasItsSignal(t *testing.T) {
