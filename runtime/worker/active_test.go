@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -139,4 +140,25 @@ func TestRestartIsNotForAConsumer(t *testing.T) {
 	s := runtimetest.Env{}.Launch(t, worker.ConsumeFunc("orders", 1, func(context.Context, int) ([]int, error) { return nil, nil },
 		func(context.Context, int) error { return nil }, worker.Restart(time.Second, time.Second)))
 	wantExit(t, s.Wait(), 3, "option Restart is for workers")
+}
+
+func TestAWorkerThatIgnoresItsDemotionIsWarnedOf(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		lingers := func(d time.Duration) func(context.Context) error {
+			return func(c context.Context) error { <-c.Done(); time.Sleep(d); return nil }
+		}
+		s, become := startStandby(t, worker.Func("slow", lingers(budget+time.Second), worker.WhileActive()),
+			worker.Func("prompt", lingers(budget-time.Second), worker.WhileActive()))
+		become(release.Active, release.Standby, release.Active)
+		s.Advance(time.Minute)
+		var warned list[string]
+		for _, e := range s.Log("") {
+			if strings.HasPrefix(e.Msg, "still running after the demotion") {
+				warned.add(e.Fields["worker"])
+			}
+		}
+		warned.want(t, "slow")
+		become(release.Standby)
+		s.Advance(time.Minute)
+	})
 }

@@ -67,6 +67,8 @@ func (r Runner) engine() *work.Engine { return wiring.Of(r.Coordinator).Engine }
 // start has loop run once the service has started or, WhileActive, at each promotion.
 func (r Runner) start(parent context.Context, w work.Work, o options, loop func(*work.Run)) error {
 	switch {
+	case r.engine().OneOff != "" && work.Closed(r.engine().Started) && !r.engine().Stopping():
+		return fmt.Errorf("%v: with LASTCALL_RUN no worker or consumer starts: do the work in the task, or submit it to a pool", w)
 	case !o.whileActive:
 		return r.engine().Go(parent, w, loop)
 	case r.Role == nil:
@@ -74,7 +76,7 @@ func (r Runner) start(parent context.Context, w work.Work, o options, loop func(
 	case r.engine().Stopping():
 		return ctx.ErrShutdown
 	}
-	r.Role.add(&activeLoop{engine: r.engine(), parent: parent, work: w, loop: loop, turn: make(chan struct{}, 1)})
+	r.Role.add(&activeLoop{sd: r.Coordinator, engine: r.engine(), parent: parent, work: w, loop: loop, turn: make(chan struct{}, 1)})
 	return nil
 }
 

@@ -31,6 +31,7 @@ func Func(name string, run func(context.Context) error, opts ...Option) fx.Optio
 
 // Go calls run on its own goroutine once the service has started, and cancels
 // and awaits it in the workers stage. It returns ctx.ErrShutdown after the notice.
+// With LASTCALL_RUN no worker runs, and a call after the start returns an error.
 //
 // A worker fails if it panics, returns an error before it is cancelled, or
 // returns at all before a shutdown or its demotion. Without [Restart] that shuts
