@@ -119,6 +119,11 @@ func (w *workload) check() bool {
 			ahead.unknown = true
 			continue
 		}
+		if k.misspeltJob() {
+			k.checkSpelling()
+			ahead.unknown = true
+			continue
+		}
 		s := k.checkSettings()
 		ahead = ahead.alongside(k.checkTiming(s, ahead))
 		k.checkSpelling()

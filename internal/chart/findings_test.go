@@ -171,6 +171,9 @@ func TestACronJobIsCheckedIfItRunsATask(t *testing.T) {
 		cronJob("30", "env: [{name: LASTCALL_RUN, valueFrom: {fieldRef: {fieldPath: metadata.name}}}]"): "",
 		cronJob("30", run+", livenessProbe: {httpGet: {path: /live, port: 8080}}"):                      "fail one-off",
 		cronJob("1", env("LASTCALL_STORE=a")) + app{}.String():                                          "",
+		cronJob("30", env("LASTCALL_RNU=report")):                                                       "fail misspelt",
+		cronJob("30", env("LASTCAL_RUN=report")) + app{container: env("LASTCALL_SERVICE=x")}.String():   "fail misspelt",
+		cronJob("1", env("LASTCALL_STORR=a")):                                                           "warn misspelt",
 		app{kind: "Job", container: run}.String():                                                       "",
 	} {
 		expect(t, check(t, manifest, chart.Options{}), list(want)...)

@@ -50,7 +50,7 @@ func (in *input) workloads() []*workload {
 		default:
 			continue
 		}
-		if w.readPod(); w.isJob() && !slices.ContainsFunc(w.containers, (*container).oneOff) {
+		if w.readPod(); w.isJob() && !slices.ContainsFunc(w.containers, func(k *container) bool { return k.oneOff() || k.misspeltJob() }) {
 			o.err = nil // it runs another program, so its faults are not for this check
 			continue
 		}
@@ -109,8 +109,11 @@ func choose(workloads []*workload, names []string) error {
 			return fmt.Errorf("no workload in the input has a container named %q", name)
 		}
 	}
-	if len(names) == 0 && !mark(func(k *container) bool { return k.env.setsLastcall() }) {
+	if len(names) == 0 && !mark(func(k *container) bool { return k.env.setsLastcall() && !k.misspeltJob() }) {
 		mark(func(k *container) bool { return k == k.main() })
+	}
+	if len(names) == 0 {
+		mark((*container).misspeltJob) // the slip may be in the prefix
 	}
 	return nil
 }
