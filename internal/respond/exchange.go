@@ -72,25 +72,25 @@ func (x *Exchange) Serve(w *Writer, r *http.Request, d time.Duration, h http.Han
 	}
 	defer x.release(inner)
 	h.ServeHTTP(w, inner)
-	return x.conclude(w, nil)
+	return x.conclude(w, false)
 }
 
 // ended reports whether the request has been told to stop, and whether by its
 // deadline. That goes by the clock, since a call that was given the deadline can fail
-// before the context does. The context in force counts only if it is own, since
-// middleware between here and there cancels it as a matter of course when it returns.
-func (x *Exchange) ended(answered bool, own context.Context) (ended, expired bool) {
+// before the context does. Any cancellation counts only if the caller is direct, with no
+// middleware between it and the context in force, since that cancels when it returns.
+func (x *Exchange) ended(answered, direct bool) (ended, expired bool) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	cancelled := x.current.Err() != nil
-	ended = cancelled && (own == x.current || x.Err() != nil || x.streamEnded.Load())
+	ended = cancelled && (direct || x.Err() != nil || x.streamEnded.Load())
 	x.expired = x.expired || !x.end.IsZero() && (cancelled || !answered) && time.Until(x.end) <= 0
 	return ended || x.expired, x.expired
 }
 
 // conclude answers for a handler that has given up.
-func (x *Exchange) conclude(w *Writer, own context.Context) (expired bool) {
-	ended, expired := x.ended(w.answered, own)
+func (x *Exchange) conclude(w *Writer, direct bool) (expired bool) {
+	ended, expired := x.ended(w.answered, direct)
 	switch {
 	case w.answered:
 	case expired:

@@ -98,5 +98,8 @@ func Within(rw http.ResponseWriter, r *http.Request, d time.Duration, h http.Han
 	}
 	r = Retime(r, d)
 	h.ServeHTTP(w, r)
-	x.conclude(w, r.Context())
+	x.mu.Lock()
+	innermost := x.current == r.Context()
+	x.mu.Unlock()
+	x.conclude(w, innermost)
 }

@@ -123,7 +123,7 @@ func (w *Writer) tooLateForEmpty() bool {
 	if w.answered || w.exchange == nil || w.exchange.NoRouter {
 		return false
 	}
-	ended, _ := w.exchange.ended(false, nil)
+	ended, _ := w.exchange.ended(false, false)
 	return ended
 }
 
