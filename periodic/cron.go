@@ -2,6 +2,7 @@ package periodic
 
 import (
 	"fmt"
+	"math"
 	"math/bits"
 	"time"
 
@@ -14,11 +15,12 @@ import (
 // seconds: an instant is Unix time, and a wall is what a clock reads, counted as
 // if it were UTC. robfig/cron sees only walls.
 type calendar struct {
-	text  string // without the zone
-	spec  cron.SpecSchedule
-	days  *dayFilter     // nil without L, W or #
-	zone  *time.Location // nil for the process's, until the registration
-	named bool           // the zone was asked for
+	text    string // without the zone
+	spec    cron.SpecSchedule
+	days    *dayFilter     // nil without L, W or #
+	zone    *time.Location // nil for the process's, until the registration
+	named   bool           // the zone was asked for
+	repeats bool           // the minute field begins with a star, so a repeated hour has its slots again
 }
 
 func (s *calendar) String() string {
@@ -52,11 +54,15 @@ func (s *calendar) Next(t time.Time) time.Time {
 	if loc == nil {
 		loc, _ = zone.Process() // the registration reports the error
 	}
-	next := s.firstReached
+	var instant int64
+	var ok bool
 	if s.allHours() {
-		next = s.firstShown
+		instant, ok = s.firstShown(loc, t.Unix(), math.MaxInt64)
+	} else if instant, ok = s.firstReached(loc, t.Unix()); ok && s.repeats {
+		if again, sooner := s.firstShown(loc, t.Unix(), instant); sooner {
+			instant = again
+		}
 	}
-	instant, ok := next(loc, t.Unix())
 	if !ok {
 		return time.Time{}
 	}
@@ -68,14 +74,16 @@ func (s *calendar) allHours() bool {
 	return s.spec.Hour&all == all
 }
 
-// firstShown returns the first later instant at which the clock shows a matching wall.
-func (s *calendar) firstShown(loc *time.Location, after int64) (int64, bool) {
-	for p := zone.From(loc, after+1); ; p = zone.From(loc, p.End) {
+// firstShown returns the first later instant at which the clock shows a matching
+// wall, if that is before a limit.
+func (s *calendar) firstShown(loc *time.Location, after, limit int64) (int64, bool) {
+	for p := zone.From(loc, after+1); p.Start < limit; p = zone.From(loc, p.End) {
 		wall, ok := s.nextWall(p.Start - 1 + p.Offset)
 		if !ok || wall-p.Offset < p.End {
-			return wall - p.Offset, ok
+			return wall - p.Offset, ok && wall-p.Offset < limit
 		}
 	}
+	return 0, false
 }
 
 // firstReached returns the first later instant at which the clock reaches or

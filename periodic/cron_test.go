@@ -1,6 +1,7 @@
 package periodic
 
 import (
+	"encoding/json"
 	"fmt"
 	"os"
 	"os/exec"
@@ -52,6 +53,10 @@ func TestCronAcrossChangesOfClocks(t *testing.T) {
 			"2027-11-08T01:30:00-05:00"},
 		{"the first occurrence, east of Greenwich", "Europe/Berlin", "30 2 * * *", "2027-10-30T12:00:00+02:00",
 			"2027-10-31T02:30:00+02:00 2027-11-01T02:30:00+01:00"},
+		{"a star in the minutes fires in both repeats", "America/New_York", "*/30 0-6 * * *", "2027-11-07T01:00:00-04:00",
+			"2027-11-07T01:30:00-04:00 2027-11-07T01:00:00-05:00 2027-11-07T01:30:00-05:00 2027-11-07T02:00:00-05:00"},
+		{"and still at the end of a gap that has all its times", "America/New_York", "*/30 2 * 3 SUN#2", "2027-01-01T00:00:00Z",
+			"2027-03-14T03:00:00-04:00 2028-03-12T03:00:00-04:00"},
 		{"all hours fire in both repeats", "America/New_York", "30 * * * *", "2027-11-07T01:00:00-04:00",
 			"2027-11-07T01:30:00-04:00 2027-11-07T01:30:00-05:00 2027-11-07T02:30:00-05:00"},
 		{"all hours, spelled out, add nothing at a gap", "America/New_York", "30 0-11,12-23 * * *", "2027-03-14T01:00:00-05:00",
@@ -92,8 +97,9 @@ func TestCronDays(t *testing.T) {
 		"0 0 * * */2":           "01-02 01-03 01-05 01-07 01-09",
 		"0 0 ? February Thurs":  "02-04 02-11",
 		"0 0 13 * FRI":          "01-08 01-13 01-15",
-		"0 0 */1 * FRI":         "01-02 01-03",
-		"0 0 */10 * FRI":        "01-08 01-11 01-15",
+		"0 0 */1 * FRI":         "01-08 01-15",
+		"0 0 15 * */1":          "01-15 02-15",
+		"0 0 1-31/10 * FRI":     "01-08 01-11 01-15",
 		"0 0 30 2 MON":          "02-01 02-08",
 		"0 0 L * *":             "01-31 02-28 03-31 04-30",
 		"0 0 L-30 * *":          "03-01 05-01",
@@ -177,6 +183,13 @@ func TestUpcomingMarksChangesOfClocks(t *testing.T) {
 }
 
 // Go reads TZ once, so each value needs a process of its own.
+func TestUpcomingStopsAtTheYear9999(t *testing.T) {
+	firings, err := Upcoming(Every(720*time.Hour), nil, rfc3339(t, "9999-10-01T00:00:00Z"), 100)
+	if _, unwritable := json.Marshal(firings); err != nil || unwritable != nil || len(firings) != 3 {
+		t.Error(firings, err, unwritable)
+	}
+}
+
 func TestCronInTheProcessZone(t *testing.T) {
 	if os.Getenv("CRON_TEST_CHILD") != "" {
 		firings, err := Upcoming(Cron("@daily"), nil, time.Unix(0, 0).UTC(), 1)

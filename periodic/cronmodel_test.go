@@ -13,6 +13,7 @@ import (
 // shares nothing with the parser or the search, and finds slots by trying every minute.
 type cronModel struct {
 	text                            string
+	repeats                         bool
 	seconds, minutes, hours, months [60]bool
 	monthDays, weekdays             []func(time.Time) bool // nil if unrestricted
 }
@@ -121,9 +122,11 @@ func randomModel(r *rand.Rand, dated float64) *cronModel {
 	} else {
 		minutes = randomField(r, 0.2, 0, 59, &m.minutes)
 	}
-	m.text = strings.Join([]string{
+	// A day field's star, before a step, has a meaning of its own.
+	m.repeats, m.text = minutes[0] == '*', strings.Join([]string{
 		minutes, randomField(r, 0.25, 0, 23, &m.hours),
-		days(m.randomMonthDay), randomField(r, 1-dated, 1, 12, &m.months), days(m.randomWeekday),
+		strings.ReplaceAll(days(m.randomMonthDay), "*/", "1-31/"), randomField(r, 1-dated, 1, 12, &m.months),
+		strings.ReplaceAll(days(m.randomWeekday), "*/", "0-6/"),
 	}, " ")
 	if r.IntN(4) == 0 && (m.monthDays == nil || m.weekdays == nil) {
 		m.text = randomList(r, 0, 59, &m.seconds) + " " + m.text
@@ -156,7 +159,7 @@ func (m *cronModel) slots(start int64, clock []time.Time) (slots []int64) {
 				slots, fired[skipped] = append(slots, now), true
 			}
 		}
-		if matches(wall) && (allHours || !fired[wall]) {
+		if matches(wall) && (allHours || m.repeats || !fired[wall]) {
 			fired[wall] = true
 			for s, on := range m.seconds {
 				if on {

@@ -76,7 +76,9 @@ func parseCron(words []string, loc *time.Location) (Schedule, error) {
 			"or 6 with the second first; there is no year, and a list has no spaces", n)
 	}
 	copy(fields[len(fields)-len(words):], words)
-	byMonthDay, byWeekday := !isAny(fields[monthDayField]), !isAny(fields[weekdayField])
+	byMonthDay, byWeekday := !isEveryDay(fields[monthDayField]), !isEveryDay(fields[weekdayField])
+	starred := strings.ContainsAny(fields[monthDayField]+fields[weekdayField], "*?")
+	repeats := strings.HasPrefix(fields[minuteField], "*")
 
 	var days dayFilter
 	for i, text := range fields {
@@ -90,12 +92,17 @@ func parseCron(words []string, loc *time.Location) (Schedule, error) {
 			"(Spring needs both to match, robfig/cron either): make one ?, use a form such as MON#1, " +
 			"or write five fields to match either")
 	}
+	if byMonthDay && byWeekday && starred {
+		return nil, errors.New("day of month and day of week: with a star in one, restricting both is ambiguous " +
+			"(crontab needs both to match, robfig/cron either): use a form such as SUN#1, " +
+			"or write a range in place of the star to match either")
+	}
 	parsed, err := cronParser.Parse(strings.Join(fields[:], " "))
 	if err != nil {
 		return nil, fmt.Errorf("fields: %w", err)
 	}
 
-	s := &calendar{text: strings.ToUpper(strings.Join(words, " ")), spec: *parsed.(*cron.SpecSchedule), zone: loc, named: loc != nil}
+	s := &calendar{text: strings.ToUpper(strings.Join(words, " ")), spec: *parsed.(*cron.SpecSchedule), zone: loc, named: loc != nil, repeats: repeats}
 	s.spec.Location = time.UTC
 	if len(days.rules) > 0 {
 		s.days = days.takeOver(&s.spec, fields[monthDayField] != "*", fields[weekdayField] != "*")
@@ -110,10 +117,17 @@ func parseCron(words []string, loc *time.Location) (Schedule, error) {
 
 func isAny(field string) bool { return field == "*" || field == "?" }
 
+// isEveryDay reports whether a day field leaves the choice to the other, in crontab and robfig/cron alike.
+func isEveryDay(field string) bool { return isAny(strings.TrimSuffix(field, "/1")) }
+
 // plainField returns a field as robfig/cron reads it rightly, less the items
 // that it adds to days. The result is "*" if the field is that or has no other item.
 func plainField(place int, text string, days *dayFilter) (string, error) {
-	if isAny(text) {
+	isDay := place == monthDayField || place == weekdayField
+	switch {
+	case !isDay && strings.Contains(text, "?"):
+		return "", errors.New("? belongs to the day fields: write * here")
+	case isAny(text), isDay && isEveryDay(text):
 		return "*", nil
 	}
 	plain := make([]string, 0, 8)
@@ -172,13 +186,25 @@ func plainItem(place int, item string) (string, error) {
 		}
 	}
 	if low > high {
-		return "", fmt.Errorf("the range %q runs backwards: write %d-%d,%d-%d", span, low, f.max, f.min, high)
+		return "", fmt.Errorf("the range %q runs backwards: write %s", span, f.wrapped(low, high, step))
 	}
 	plain := strconv.Itoa(low) + "-" + strconv.Itoa(min(high, f.max)) + "/" + strconv.Itoa(step)
 	if high > f.max && (high-low)%step == 0 {
 		plain += ",0" // the Sunday that ends the week
 	}
 	return plain, nil
+}
+
+// wrapped writes a range that passes the end of the field as two, in step.
+func (f *cronField) wrapped(low, high, step int) string {
+	if step == 1 {
+		return fmt.Sprintf("%d-%d,%d-%d", low, f.max, f.min, high)
+	}
+	text := fmt.Sprintf("%d-%d/%d", low, f.max, step)
+	if resumes := f.min + step - 1 - (f.max-low)%step; resumes <= high {
+		text += fmt.Sprintf(",%d-%d/%d", resumes, high, step)
+	}
+	return text
 }
 
 // value reads a number or a name, whole or cut to three letters or more. Sunday is 0.

@@ -1,8 +1,10 @@
 package periodic
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"time"
 	"unicode"
@@ -20,8 +22,9 @@ const maxScheduleBytes = 4096
 //	@every 90s                   Every; so is a bare 90s, or 1d
 //	@delay 500ms                 Delay
 //
-// Letter case, spacing and quotes around the text do not matter. It may be up
-// to 4,096 bytes long. An error names the field and the cause. The result has a
+// Spacing, quotes around the text and letter case do not matter, but for an
+// ambiguous 1M. It may be up to 4,096 bytes long. An error names the field and the
+// cause or, for another scheduler's notation, what to write. The result has a
 // String method, whose text Parse reads back.
 func Parse(text string) (Schedule, error) {
 	s, err := parse(text)
@@ -43,6 +46,17 @@ func parse(text string) (Schedule, error) {
 	if len(text) > maxScheduleBytes {
 		return nil, fmt.Errorf("length: %d bytes is above the limit of %d", len(text), maxScheduleBytes)
 	}
+	s, err := parseNative(text)
+	if err != nil {
+		return nil, cmp.Or(explainForeign(text), err)
+	}
+	return s, nil
+}
+
+// monthOrMinute is an interval whose largest unit is a capital M, with no seconds after it.
+var monthOrMinute = regexp.MustCompile(`^[^\d.]*([\d.]+)\s*M\s*([\d.]+\s*[dDhH].*)?$`)
+
+func parseNative(text string) (Schedule, error) {
 	loc, text, err := cutZone(unquote(text))
 	if err != nil {
 		return nil, fmt.Errorf("zone: %w", err)
@@ -68,6 +82,9 @@ func parse(text string) (Schedule, error) {
 	d, err := parseInterval(strings.Join(words, " "))
 	if err != nil {
 		return nil, err
+	}
+	if m := monthOrMinute.FindStringSubmatch(text); m != nil {
+		return nil, fmt.Errorf("interval: M can be a month or a minute: write %sm for minutes, or for months a cron expression such as @monthly", m[1])
 	}
 	if loc != nil {
 		return nil, errors.New("zone: an interval is the same in every zone: remove the zone, or write a cron expression")

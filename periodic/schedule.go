@@ -36,8 +36,9 @@ func Delay(d time.Duration) Schedule {
 //
 // Its zone is that of a CRON_TZ= prefix, else the task's, else the process's,
 // and Next answers in that zone. A time that a change of clocks skips fires at
-// the end of the gap, and one that it repeats fires the first time. An expr that
-// covers all 24 hours instead fires whenever the clock matches.
+// the end of the gap, and one that it repeats fires the first time, or both times
+// if the minute field begins with a star. An expr that covers all 24 hours instead
+// fires whenever the clock matches.
 func Cron(expr string) Schedule {
 	s, err := parse(expr)
 	if err != nil {

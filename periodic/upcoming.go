@@ -16,9 +16,13 @@ type Firing struct {
 	Repeated bool `json:"repeated,omitempty"`
 }
 
+// lastYear is the last that RFC 3339, and so JSON, can write.
+const lastYear = 9999
+
 // Upcoming returns the first n slots of s after a time, as a task with the zone
 // loc (nil for none) would have them, or the error that would fail its
 // registration. The slots of a [Delay] are those of runs that take no time.
+// It stops at the end of the year 9999.
 func Upcoming(s Schedule, loc *time.Location, after time.Time, n int) ([]Firing, error) {
 	s, err := prepare(s, loc)
 	if err != nil {
@@ -29,7 +33,7 @@ func Upcoming(s Schedule, loc *time.Location, after time.Time, n int) ([]Firing,
 		t = s.Next(after)
 	}
 	var firings []Firing
-	for ; len(firings) < n && !t.IsZero(); t = s.Next(t) {
+	for ; len(firings) < n && !t.IsZero() && t.Year() <= lastYear; t = s.Next(t) {
 		f := Firing{Time: t}
 		if cal, ok := s.(*calendar); ok {
 			f.MovedFrom, f.Repeated = cal.movedFrom(t), isRepeated(t)
