@@ -80,6 +80,9 @@ func lose(t *testing.T, addr string, pause time.Duration, stop func()) int {
 	if res.Refused != clients || res.Statuses[http.StatusCreated] != res.Answered {
 		t.Errorf("%+v", res)
 	}
+	if res.Lost > 0 {
+		t.Logf("on %d connections, the first loss was: %v", res.Connections, res.FirstLoss)
+	}
 	return res.Lost
 }
 

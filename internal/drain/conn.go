@@ -36,6 +36,7 @@ type conn struct {
 	busy       bool // it has a request, or was hijacked
 	hijacked   bool
 	stream     bool          // it was hijacked from a stream
+	long       bool          // it has had a request that needs more than the budget
 	trailing   bool          // its handler has returned, but the server may be reading an unwanted body
 	heard      time.Duration // the last byte read, or the end of the last request
 	pinged     time.Duration // in HTTP/2, the last byte read
@@ -65,7 +66,7 @@ func (c *conn) Read(p []byte) (int, error) {
 	if c.h2.Load() != nil { // what an idle client sends is only pings and the like
 		c.pinged = c.server.now()
 	} else if !c.busy {
-		c.heard, c.partial = c.server.now(), !c.secure
+		c.heard, c.partial = c.server.now(), !c.secure || !c.written.Load() // which is a TLS handshake
 	}
 	return n, err
 }
@@ -97,6 +98,7 @@ func (c *conn) end(w *respond.Writer, r *http.Request) {
 	defer c.mu.Unlock()
 	i := slices.Index(c.handlers, w)
 	c.handlers, c.watch.worked = slices.Delete(c.handlers, i, i+1), true
+	c.long = c.long || c.server.needsMore(w)
 	c.trailing = r.ContentLength != 0 && r.ProtoMajor == 1 && !c.hijacked
 }
 
@@ -134,21 +136,27 @@ func (c *conn) closeIfIdle() bool {
 func (c *conn) Close() error {
 	s := c.server
 	c.mu.Lock()
-	again, silent := c.closed, s.now()-max(c.heard, c.pinged)
-	lingers := s.closing.Load() && s.cutting.Err() == nil && c.h2.Load() != nil && c.moved.Load() >= LingerFrom && !c.watch.stalled
+	again, long, silent := c.closed, c.long, s.now()-max(c.heard, c.pinged)
+	lingers := s.closing.Load() && s.cutting.Err() == nil && c.h2.Load() != nil && !c.watch.stalled
 	c.readsEnded, c.closed, c.busy = true, true, false
 	if c.watch.timer != nil {
 		c.watch.timer.Stop()
 	}
 	c.mu.Unlock()
 	switch {
+	case again:
 	case !lingers:
 		defer s.forget(c)
 		return c.Conn.Close()
-	case !again:
+	default:
 		go func() {
 			defer s.forget(c)
-			Linger(s.lingering, c.Conn, s.stallAfter-silent, s.stallAfter)
+			left, cut := Linger{c.moved.Load(), silent, s.stallAfter}.Close(s.lingering, c.Conn)
+			if cut && (long || s.cutting.Err() != nil) {
+				s.undelivered.Add(1)
+			} else if left {
+				s.stalled.Add(1)
+			}
 		}()
 	}
 	return nil

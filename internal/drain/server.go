@@ -42,6 +42,7 @@ type Server struct {
 	stop, cut, finish       context.CancelFunc
 	handlers                atomic.Int64 // they can outlive their connections
 	stalled                 atomic.Int64 // clients that were dropped
+	undelivered             atomic.Int64 // connections cut while the kernel was sending their answers
 	served                  chan struct{}
 	unserved                error           // why the queue was left; set before served is closed
 	closing                 atomic.Bool     // the listener is closed, or would be but for its queue
@@ -156,8 +157,8 @@ func (s *Server) Stop(c context.Context) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.lost > 0 {
-		return errors.Join(fmt.Errorf("requests or connections cut: %d", s.lost), s.unserved)
+	if n := s.lost + int(s.undelivered.Load()); n > 0 {
+		return errors.Join(fmt.Errorf("requests or connections cut: %d", n), s.unserved)
 	}
 	return s.unserved
 }

@@ -28,6 +28,7 @@ type watch struct {
 	moved   int64         // conn.moved at that time
 	waited  time.Duration // in all
 	stalled bool
+	wasLate bool
 }
 
 // startWatch does nothing if it has been called before.
@@ -55,13 +56,16 @@ func (c *conn) look() {
 	now := c.server.now()
 	c.endReads(now)
 	quietIn, idle := c.untilQuiet(now)
-	stalled := c.stalled(now)
+	// A look that is late means that the process was held up, and has yet to read what has come.
+	late := now-c.watch.looked > 3*c.server.tick && !c.watch.wasLate
+	stalled := c.stalled(now) && !late
+	c.watch.wasLate = late
 	c.watch.stalled = stalled
-	done := idle && quietIn <= 0 || stalled
+	done := idle && quietIn <= 0 && !late || stalled
 	switch {
 	case done:
 		c.readsEnded = true
-	case idle:
+	case idle && quietIn > 0:
 		c.watch.timer.Reset(min(quietIn, c.server.tick))
 	default:
 		c.watch.timer.Reset(c.server.tick)
@@ -119,8 +123,12 @@ func (c *conn) stalled(now time.Duration) bool {
 
 	// The budget is about to end, and so any deadline that fits it has passed. If the
 	// connection has spent long waiting, only a slow client can explain that.
-	needsMore := func(w *respond.Writer) bool { return w.Deadline() == 0 || w.Deadline() > s.budget }
-	return stalled || waiting && w.waited >= s.stallAfter && !slices.ContainsFunc(c.handlers, needsMore) && (c.stream || !c.hijacked)
+	return stalled || waiting && w.waited >= s.stallAfter && !slices.ContainsFunc(c.handlers, s.needsMore) && (c.stream || !c.hijacked)
+}
+
+// needsMore reports whether a request has no deadline, or one longer than the budget.
+func (s *Server) needsMore(w *respond.Writer) bool {
+	return w.Deadline() == 0 || w.Deadline() > s.budget
 }
 
 // waiting reports whether all that goes on is reads and writes, and whether a

@@ -15,12 +15,12 @@ type Conn interface {
 	Received(n int)
 }
 
-// Waiting reports whether the handler is writing to its client, or reading a body of
-// known length. It is safe from any goroutine.
+// Waiting reports whether the handler is writing to its client, or reading from it
+// other than as [Writer.Listening] says. It is safe from any goroutine.
 func (w *Writer) Waiting() bool { return w.waits.Load() > 0 }
 
-// Listening reports whether the handler is reading a body of unknown length. Its
-// client may then be waiting for an answer, which another goroutine is working on.
+// Listening reports whether the handler is reading an HTTP/2 body of unknown length.
+// Its client may then be waiting for an answer, which another goroutine is working on.
 func (w *Writer) Listening() bool { return w.listens.Load() > 0 }
 
 // Deadline returns the deadline that the request was last given, or 0. It is safe
@@ -35,7 +35,7 @@ type body struct {
 }
 
 func newBody(w *Writer, r *http.Request) body {
-	if r.ContentLength < 0 {
+	if r.ContentLength < 0 && r.ProtoMajor == 2 {
 		return body{r.Body, w.conn, &w.listens}
 	}
 	return body{r.Body, w.conn, &w.waits}

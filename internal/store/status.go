@@ -179,8 +179,7 @@ type Notable struct {
 
 // Notable returns the service's notable tasks.
 func (r *Replica) Notable(c context.Context) (tasks []Notable, err error) {
-	err = r.DB.Run(c, SQL(`SELECT name, holder IS NOT NULL AND `+Live("t.holder")+`, paused, `+ofLatestClaim("replica", "started")+`,
-			COALESCE((SELECT r.outcome`+latestLine+` AND t.holder IS NULL), outcome)
+	err = r.DB.Run(c, SQL(`SELECT name, holder IS NOT NULL AND `+Live("t.holder")+`, paused, `+ofLatestClaim("replica", "started")+`, outcome
 		FROM lastcall_tasks t WHERE service = $1 AND NOT `+isRemoved+`
 		AND (holder IS NOT NULL OR paused OR outcome IN ('failed', 'timed_out', '`+Lost+`'))`, r.Service).Each(Collect(&tasks, func(n *Notable) []any {
 		return []any{&n.Name, &n.Running, &n.Paused, &n.Replica, (*int64)(&n.Started), &n.Outcome}

@@ -2,7 +2,7 @@ package store
 
 // A task's crashes are the lost runs at the end of its history, less those whose
 // error is marked. The error in a held task's row is the one to record if it is lost.
-// One-off runs neither add to the crashes nor clear them.
+// One-off runs do not count either way, though their lines can push others out of the history.
 
 // The errors of a run that was lost. Replicas of other releases read them, so
 // their wording is part of the store's format.

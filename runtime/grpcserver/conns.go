@@ -1,10 +1,13 @@
 package grpcserver
 
 import (
+	"context"
 	"net"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"google.golang.org/grpc/peer"
 
 	"github.com/lastcall/lastcall/internal/drain"
 )
@@ -15,21 +18,34 @@ const progressBytes = 4096
 // connections is the open connections. gRPC has no way to close one that is
 // still in its handshake, and does not begin to stop until there is none.
 type connections struct {
-	open       sync.Map // of *conn
-	handshakes sync.WaitGroup
-	progressed stopwatch // since a client last moved progressBytes
-	lingering  sync.WaitGroup
+	open        sync.Map // of *conn
+	handshakes  sync.WaitGroup
+	progressed  stopwatch // since a client last moved progressBytes
+	lingering   sync.WaitGroup
+	undelivered atomic.Int64 // closed by the end of the budget, while the kernel was sending their answers
 }
 
 // close closes the connections that match, and counts them.
 func (cs *connections) close(match func(*conn) bool) (n int) {
 	for key := range cs.open.Range {
 		if c := key.(*conn); match(c) {
-			_ = c.close(false)
+			_ = c.Close()
 			n++
 		}
 	}
 	return n
+}
+
+// of returns the connection of a call, or nil if it has closed.
+func (cs *connections) of(call context.Context) *conn {
+	if client, ok := peer.FromContext(call); ok {
+		for key := range cs.open.Range {
+			if c := key.(*conn); c.RemoteAddr() == client.Addr {
+				return c
+			}
+		}
+	}
+	return nil
 }
 
 func anyConn(*conn) bool { return true }
@@ -47,6 +63,7 @@ func (l listener) Accept() (net.Conn, error) {
 	}
 	c := &conn{Conn: socket, server: l.server}
 	c.active.reset()
+	c.progressed.reset()
 	l.server.conns.handshakes.Add(1)
 	l.server.conns.open.Store(c, nil)
 	return c, nil
@@ -54,11 +71,13 @@ func (l listener) Accept() (net.Conn, error) {
 
 type conn struct {
 	net.Conn
-	server  *server
-	greeted atomic.Bool // its handshake has ended
-	closed  atomic.Bool
-	moved   atomic.Int64
-	active  stopwatch // since its last byte, either way
+	server     *server
+	greeted    atomic.Bool // its handshake has ended
+	closed     atomic.Bool
+	moved      atomic.Int64
+	active     stopwatch // since its last byte, either way
+	progressed stopwatch // since it last moved progressBytes
+	closing    sync.Once
 }
 
 func (c *conn) inHandshake() bool { return !c.greeted.Load() }
@@ -95,25 +114,28 @@ func (c *conn) Write(p []byte) (int, error) {
 func (c *conn) count(n int) {
 	c.active.reset()
 	if total := c.moved.Add(int64(n)); total%progressBytes < int64(n) {
+		c.progressed.reset()
 		c.server.conns.progressed.reset()
 	}
 }
 
 // Close lets a client that may still be receiving finish, during a shutdown.
-func (c *conn) Close() error {
-	return c.close(c.server.stopping.Err() != nil && c.moved.Load() >= drain.LingerFrom)
-}
-
-func (c *conn) close(lingers bool) error {
-	s := c.server
-	if c.closed.Swap(true) {
-		return nil
-	}
-	c.endHandshake()
-	defer s.conns.open.Delete(c)
-	if !lingers {
-		return c.Conn.Close()
-	}
-	s.conns.lingering.Go(func() { drain.Linger(s.cutting, c.Conn, s.stallAfter-c.active.elapsed(), s.stallAfter) })
-	return nil
+func (c *conn) Close() (err error) {
+	c.closing.Do(func() {
+		s := c.server
+		c.closed.Store(true)
+		c.endHandshake()
+		defer s.conns.open.Delete(c)
+		if s.stopping.Err() == nil {
+			err = c.Conn.Close()
+			return
+		}
+		s.conns.lingering.Go(func() {
+			linger := drain.Linger{Traffic: c.moved.Load(), Silent: c.active.elapsed(), StallAfter: s.stallAfter}
+			if _, cut := linger.Close(s.cutting, c.Conn); cut {
+				s.conns.undelivered.Add(1)
+			}
+		})
+	})
+	return err
 }

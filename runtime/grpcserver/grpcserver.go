@@ -65,6 +65,7 @@ type server struct {
 
 	stopping, cutting   context.Context // they end when the listeners stage begins, and with the budget
 	beginStop, beginCut context.CancelFunc
+	cutoff              time.Time // shortly before the budget ends; set before stopping ends
 	socket              *drain.Listener
 	served              chan struct{} // closed when no connection is accepted any more
 }

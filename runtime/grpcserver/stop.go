@@ -2,12 +2,17 @@ package grpcserver
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"maps"
 	"net"
+	"slices"
 	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/lastcall/lastcall/internal/drain"
+	"github.com/lastcall/lastcall/internal/wiring"
 	"github.com/lastcall/lastcall/internal/work"
 )
 
@@ -19,9 +24,10 @@ func (s *server) serve(socket net.Listener) error {
 }
 
 // stop is GracefulStop with a bound on each wait for a client. Its error is only
-// for queued connections, since the engine names every call that the end of the budget cuts.
+// for connections, since the engine names every call that the end of the budget cuts.
 func (s *server) stop(budget context.Context) error {
 	began := time.Now()
+	s.cutoff = began.Add(wiring.Of(s.sd).Budget() - s.stallAfter/5)
 	defer context.AfterFunc(budget, s.beginCut)()
 	s.beginStop()
 	<-s.served
@@ -41,7 +47,21 @@ func (s *server) stop(budget context.Context) error {
 	s.close()
 	<-stopped
 	s.conns.lingering.Wait()
-	return s.socket.Err()
+	return errors.Join(s.socket.Err(), s.undelivered())
+}
+
+// undelivered is an error unless every deadline has passed, so that a slow client is the only cause.
+func (s *server) undelivered() error {
+	n, budget := s.conns.undelivered.Load(), wiring.Of(s.sd).Budget()
+	needsMore := func(m method) bool { return m.deadline > budget }
+	switch {
+	case n == 0:
+		return nil
+	case time.Now().Before(s.cutoff) || slices.ContainsFunc(slices.Collect(maps.Values(s.methods)), needsMore):
+		return fmt.Errorf("connections cut while their answers were being sent: %d", n)
+	}
+	s.sd.Log().Warn("dropped the connections of clients that had outlasted their deadline", zap.String("listener", "grpc"), zap.Int64("count", n))
+	return nil
 }
 
 // awaitClients waits while a call runs, or a client may be sending a request or reading

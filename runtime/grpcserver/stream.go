@@ -2,13 +2,13 @@ package grpcserver
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
 
 	"github.com/lastcall/lastcall/ctx"
-	"github.com/lastcall/lastcall/internal/wiring"
 	"github.com/lastcall/lastcall/internal/work"
 )
 
@@ -56,12 +56,12 @@ func (s *server) awaitEnd(st *stream, conversation bool) bool {
 	select {
 	case <-st.c.Done():
 		return true
-	case <-s.served:
+	case <-s.stopping.Done():
 	}
-	cutoff := time.Now().Add(wiring.Of(s.sd).Budget() - s.stallAfter/5)
+	link := sync.OnceValue(func() *conn { return s.conns.of(st.c) })
 	for wait := s.stallAfter; work.Sleep(st.c, wait, nil); wait = s.stallAfter / 50 {
-		waiting := st.sending.Load() > 0 || st.receiving.Load() > 0 && (!conversation || time.Now().After(cutoff))
-		if waiting && min(st.moved.elapsed(), s.conns.progressed.elapsed()) >= s.stallAfter {
+		waiting := st.sending.Load() > 0 || st.receiving.Load() > 0 && (!conversation || time.Now().After(s.cutoff))
+		if waiting && st.moved.elapsed() >= s.stallAfter && (link() == nil || link().progressed.elapsed() >= s.stallAfter) {
 			return false
 		}
 	}
