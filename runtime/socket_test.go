@@ -86,20 +86,21 @@ func lose(t *testing.T, addr string, pause time.Duration, stop func()) int {
 	return res.Lost
 }
 
+// It must not run beside a test that starts a process. Until that has executed its
+// program it shares the listening socket, which then takes connections after its close.
 func TestNoRequestIsLostOnAnOpenConnection(t *testing.T) {
-	t.Parallel()
 	for _, pause := range []time.Duration{0, 500 * time.Millisecond} {
-		for range 5 {
-			var three sync.WaitGroup
-			for range 3 {
+		for range 3 {
+			var five sync.WaitGroup
+			for range 5 {
 				s := onSocket(t, runtime.RouteFunc("/", 10*time.Second, work))
-				three.Go(func() {
+				five.Go(func() {
 					if n := lose(t, s.addr, pause, func() { want(t, s.stop(), 0) }); n > 0 {
 						t.Errorf("with pauses up to %v, %d were lost", pause, n)
 					}
 				})
 			}
-			three.Wait()
+			five.Wait()
 		}
 	}
 }

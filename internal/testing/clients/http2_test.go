@@ -87,35 +87,41 @@ func shutdowns() int {
 	return 3
 }
 
-// fiveAtOnce is for shutdowns that spend most of their time waiting.
-func fiveAtOnce(t *testing.T, each func(*testing.T)) {
-	var next atomic.Int64
-	var all sync.WaitGroup
-	for range 5 {
-		all.Go(func() {
-			for next.Add(1) <= int64(shutdowns()) {
-				t.Run("", each)
+// loseNothing stops services under load, five at a time, since they mostly wait. All five
+// are prepared first: a process that is being started shares every listening socket,
+// which then takes connections after its close.
+func loseNothing(t *testing.T, prepare func(*testing.T) (s *onSocket, client *http.Client, url string)) {
+	for left := shutdowns(); left > 0; left -= 5 {
+		t.Run("", func(t *testing.T) {
+			var all sync.WaitGroup
+			prepared := make(chan struct{})
+			defer all.Wait()
+			defer close(prepared)
+			for range min(left, 5) {
+				s, client, url := prepare(t)
+				all.Go(func() {
+					<-prepared
+					defer client.CloseIdleConnections()
+					var r shutdown.Report
+					if lost := post(t, client, url, func() { r = s.stop() }); len(lost) > 0 || r.ExitCode != 0 {
+						t.Errorf("%v, and %d were lost: %q", r, len(lost), lost)
+					}
+				})
 			}
 		})
 	}
-	all.Wait()
+}
+
+func listenFor(t *testing.T, tr contract.Transport) *onSocket {
+	return listen(t, shutdown.Settings{Budget: time.Minute}, tr.Serve(), runtime.RouteFunc("/", time.Minute, echo))
 }
 
 func TestNoRequestIsLostOnHTTP2(t *testing.T) {
 	for _, tr := range []contract.Transport{contract.H2C, contract.HTTP2OverTLS} {
 		t.Run(tr.Name, func(t *testing.T) {
-			fiveAtOnce(t, func(t *testing.T) {
-				s := listen(t, shutdown.Settings{Budget: time.Minute}, tr.Serve(), runtime.RouteFunc("/", time.Minute, echo))
-				client := tr.Client(s.dial)
-				defer client.CloseIdleConnections()
-				lost := post(t, client, tr.URL("/"), func() {
-					if r := s.stop(); r.ExitCode != 0 {
-						t.Error(r)
-					}
-				})
-				if len(lost) > 0 {
-					t.Errorf("%d were lost: %q", len(lost), lost)
-				}
+			loseNothing(t, func(t *testing.T) (*onSocket, *http.Client, string) {
+				s := listenFor(t, tr)
+				return s, tr.Client(s.dial), tr.URL("/")
 			})
 		})
 	}
@@ -146,10 +152,9 @@ func TestNoRequestIsLostOnHTTP2BehindHAProxy(t *testing.T) {
 	if err != nil {
 		program = need.Program(t, "haproxy")
 	}
-	http1, h2c := contract.HTTP1, contract.H2C
-	other := listen(t, shutdown.Settings{Budget: time.Minute}, h2c.Serve(), runtime.RouteFunc("/", time.Minute, echo))
-	fiveAtOnce(t, func(t *testing.T) {
-		s := listen(t, shutdown.Settings{Budget: time.Minute}, h2c.Serve(), runtime.RouteFunc("/", time.Minute, echo))
+	other := listenFor(t, contract.H2C)
+	loseNothing(t, func(t *testing.T) (*onSocket, *http.Client, string) {
+		s := listenFor(t, contract.H2C)
 		l, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 		must(t, err)
 		defer l.Close()
@@ -162,24 +167,16 @@ func TestNoRequestIsLostOnHTTP2BehindHAProxy(t *testing.T) {
 		cmd.ExtraFiles = []*os.File{socket}
 		runtimetest.Exec(t, cmd)
 
-		client := http1.Client(func(c context.Context, network, _ string) (net.Conn, error) {
+		client := contract.HTTP1.Client(func(c context.Context, network, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(c, network, l.Addr().String())
 		})
 		client.Timeout, client.Transport.(*http.Transport).MaxIdleConnsPerHost = time.Minute, clients
-		defer client.CloseIdleConnections()
-		lost := post(t, client, http1.URL("/"), func() {
-			if r := s.stop(); r.ExitCode != 0 {
-				t.Errorf("%+v", r)
-			}
-		})
-		if len(lost) > 0 {
-			t.Errorf("%d were lost: %q", len(lost), lost)
-		}
+		return s, client, contract.HTTP1.URL("/")
 	})
 }
 
 func TestHTTP2RefusesAProhibitedCipher(t *testing.T) {
-	s := listen(t, shutdown.Settings{Budget: time.Minute}, contract.HTTP2OverTLS.Serve(), runtime.RouteFunc("/", time.Minute, echo))
+	s := listenFor(t, contract.HTTP2OverTLS)
 	for suite, served := range map[uint16]bool{tls.TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256: true, tls.TLS_ECDHE_RSA_WITH_AES_128_CBC_SHA: false} {
 		client := contract.HTTP2OverTLS.Client(s.dial)
 		defer client.CloseIdleConnections()
