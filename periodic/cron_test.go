@@ -182,7 +182,6 @@ func TestUpcomingMarksChangesOfClocks(t *testing.T) {
 	}
 }
 
-// Go reads TZ once, so each value needs a process of its own.
 func TestUpcomingStopsAtTheYear9999(t *testing.T) {
 	firings, err := Upcoming(Every(720*time.Hour), nil, rfc3339(t, "9999-10-01T00:00:00Z"), 100)
 	if _, unwritable := json.Marshal(firings); err != nil || unwritable != nil || len(firings) != 3 {
@@ -190,6 +189,7 @@ func TestUpcomingStopsAtTheYear9999(t *testing.T) {
 	}
 }
 
+// Go reads TZ once, so each value needs a process of its own.
 func TestCronInTheProcessZone(t *testing.T) {
 	if os.Getenv("CRON_TEST_CHILD") != "" {
 		firings, err := Upcoming(Cron("@daily"), nil, time.Unix(0, 0).UTC(), 1)

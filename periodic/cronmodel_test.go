@@ -129,7 +129,7 @@ func randomModel(r *rand.Rand, dated float64) *cronModel {
 		strings.ReplaceAll(days(m.randomWeekday), "*/", "0-6/"),
 	}, " ")
 	if r.IntN(4) == 0 && (m.monthDays == nil || m.weekdays == nil) {
-		m.text = randomList(r, 0, 59, &m.seconds) + " " + m.text
+		m.text = randomList(r, 0, 59, &m.seconds) + " " + strings.ReplaceAll(m.text, "?", "*")
 	} else {
 		m.seconds[0] = true
 	}

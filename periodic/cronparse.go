@@ -92,6 +92,10 @@ func parseCron(words []string, loc *time.Location) (Schedule, error) {
 			"(Spring needs both to match, robfig/cron either): make one ?, use a form such as MON#1, " +
 			"or write five fields to match either")
 	}
+	if weekday := words[len(words)-1]; len(words) == 6 && words[monthDayField] == "?" && !strings.Contains(weekday, "0") && numberedWeekday.MatchString(weekday) {
+		return nil, fmt.Errorf("day of week: after a ?, a number is ambiguous: write %s if it is Quartz's, whose Sunday is 1, or %s if it is Spring's",
+			strings.ToUpper(nameWeekdays(weekday, 1)), strings.ToUpper(nameWeekdays(weekday, 0)))
+	}
 	if byMonthDay && byWeekday && starred {
 		return nil, errors.New("day of month and day of week: with a star in one, restricting both is ambiguous " +
 			"(crontab needs both to match, robfig/cron either): use a form such as SUN#1, " +

@@ -48,12 +48,12 @@ func explainAWS(text string) *advice {
 	case strings.EqualFold(m[1], "at"):
 		return &advice{cause: "at(…) is AWS's, and a schedule has more than one time"}
 	}
-	return cmp.Or(explainYear(strings.Fields(m[2])), &advice{"cron(…) is AWS's", strings.TrimSpace(m[2])})
+	return cmp.Or(explainYear(strings.Fields(m[2])), &advice{cause: "cron(…) is AWS's, which has six fields, a ? for one of the days, and the year last"})
 }
 
 var (
-	yearField  = regexp.MustCompile(`^(\*|\d{4}[-,/\d]*)$`)
-	weekdayAWS = regexp.MustCompile(`(^|[-,])([1-7])`) // and not a step, or the n of #n
+	yearField       = regexp.MustCompile(`^(\*|\d{4}[-,/\d]*)$`)
+	numberedWeekday = regexp.MustCompile(`(^|[-,])([1-7])`) // and not a step, or the n of #n
 )
 
 // explainYear is for AWS's six fields and Quartz's seven. Both end with the year, have
@@ -70,11 +70,15 @@ func explainYear(words []string) *advice {
 	if words[n-1] != "*" {
 		cause += ", which you have to leave out"
 	}
-	weekday := weekdayAWS.ReplaceAllStringFunc(words[n-2], func(item string) string {
-		day := item[len(item)-1] - '1'
+	return &advice{cause, prefix + strings.Join(words[:n-2], " ") + " " + nameWeekdays(words[n-2], 1)}
+}
+
+// nameWeekdays writes names for the numbers in a field whose Sunday is sunday.
+func nameWeekdays(field string, sunday byte) string {
+	return numberedWeekday.ReplaceAllStringFunc(field, func(item string) string {
+		day := (item[len(item)-1] - '0' - sunday) % 7
 		return item[:len(item)-1] + strings.ToUpper(cronFields[weekdayField].names[day][:3])
 	})
-	return &advice{cause, prefix + strings.Join(words[:n-2], " ") + " " + weekday}
 }
 
 var jenkinsHash = regexp.MustCompile(`(?i)^H(\((\d+)-(\d+)\))?(/\d+)?$`)
@@ -129,8 +133,8 @@ func explainISO(text string) *advice {
 	return &advice{"this is a duration of ISO 8601", "@every " + strings.ToLower(m[1]+m[2])}
 }
 
-// mistypedField is what is likelier to be a sixth field than a command.
-var mistypedField = regexp.MustCompile(`^([\d*?]\S*|\pL{1,4}([-,#/]\S*)?)$`)
+// command is how a crontab's command begins, perhaps after its user, and no field or zone does.
+var command = regexp.MustCompile(`^(root |([a-z][\w-]{3,} )?(\.{0,2}/|[~$])|(cd|sh|bash|php|python3?|curl|docker) )`)
 
 // explainTail is for a sound schedule with a zone after it, or a crontab's command.
 func explainTail(words []string) *advice {
@@ -150,7 +154,7 @@ func explainTail(words []string) *advice {
 	if strings.HasPrefix(words[0], "@") {
 		fields = 1
 	}
-	if len(words) <= fields || len(words) == fields+1 && mistypedField.MatchString(words[fields]) || strings.ContainsAny(words[fields][:1], "0123456789*?") {
+	if len(words) <= fields || !command.MatchString(strings.Join(words[fields:], " ")) {
 		return nil
 	}
 	head = strings.Join(words[:fields], " ")

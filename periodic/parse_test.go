@@ -106,6 +106,14 @@ var refusals = map[string]string{
 	"50-1/7 * * * *":          "write 50-59/7",
 	"at(2027-03-01T09:00:00)": "at(…) is AWS's",
 	"rate(2 fortnights)":      "notation: rate(…) is AWS's",
+	"cron(0 12 * * * *)":      "notation: cron(…) is AWS's, which has six",
+	"0 0 12 ? * 2-6":          "write MON-FRI if it is Quartz's, whose Sunday is 1, or TUE-SAT if it is Spring's",
+	"0 15 10 ? * 6L":          "write FRIL if",
+	"0 0 2 * * MON # weekly":  "fields: found 8",
+	"0 9 * * MON - FRI":       "fields: found 7",
+	"0 9 * * Monday Friday":   "month: ",
+	"0 2 * * * Europe/Berln":  "day of week: ",
+	"@daily at 02:00":         "takes nothing after it",
 	"25:00":                   "notation: this is a time of day",
 }
 
@@ -116,7 +124,6 @@ var foreign = map[string]string{
 	"0 18 ? * 2-6 *":                         "CRON_TZ=UTC 0 18 ? * MON-FRI",
 	"0 9 ? * 2#1 2027":                       "CRON_TZ=UTC 0 9 ? * MON#1",
 	"cron(15 10 ? * 6L *)":                   "CRON_TZ=UTC 15 10 ? * FRIL",
-	"cron(0 2 * * *)":                        "0 2 * * *",
 	"0 0 12 ? * 1,7 *":                       "0 0 12 ? * SUN,SAT",
 	"rate(5 minutes)":                        "@every 5 minutes",
 	"'Rate (1 day)'":                         "@every 1 day",
@@ -133,9 +140,8 @@ var foreign = map[string]string{
 	"@daily (Asia/Tokyo)":                    "CRON_TZ=Asia/Tokyo @daily",
 	"0 2 * * * /usr/bin/backup --all":        "0 2 * * *",
 	"*/5 * * * * root run-parts /etc/cron.d": "*/5 * * * *",
-	"0 2 * * 1 backup":                       "0 2 * * 1",
 	"@daily ./backup.sh":                     "@daily",
-	"TZ=Asia/Tokyo 0 2 * * * backup":         "CRON_TZ=Asia/Tokyo 0 2 * * *",
+	"TZ=Asia/Tokyo 0 2 * * * cd /srv":        "CRON_TZ=Asia/Tokyo 0 2 * * *",
 	"TZ=Asia/Tokyo 0 12 * * ? *":             "CRON_TZ=Asia/Tokyo 0 12 * * ?",
 }
 

@@ -128,7 +128,7 @@ func (sd *Coordinator) stopListeners() {
 		run, _ := sd.engine.Admit(context.Background(), l.work) // never refused
 		go sd.mustSucceed(run, stop, func() { sd.cutConnections(l) })
 	}
-	sd.engine.Pass(work.ListenersClosed)
+	sd.engine.PassLabelled(work.ListenersClosed)
 }
 
 func (l *listener) stop(c context.Context) error {

@@ -38,7 +38,7 @@ func (sd *Coordinator) stop() {
 	sd.await(sd.engine.ListenersIdle, timeline.listenersEnd)
 
 	sd.enter(Workers)
-	sd.engine.Pass(work.WorkersCancelled)
+	sd.engine.PassLabelled(work.WorkersCancelled)
 	sd.await(sd.engine.Idle, timeline.budgetEnd)
 	sd.cut()
 	sd.awaitStrays()

@@ -65,14 +65,17 @@ func profile(keep func(labels string) bool) (all []profiled) {
 			pc, _ := strconv.ParseUint(hex, 0, 64)
 			pcs = append(pcs, uintptr(pc))
 		}
-		g := profiled{labels: m[3]}
+		g, unstarted := profiled{labels: m[3]}, false
 		g.count, _ = strconv.Atoi(m[1])
 		for frames, more := runtime.CallersFrames(pcs), len(pcs) > 0; more; {
 			var f runtime.Frame
 			f, more = frames.Next()
 			g.stack, g.truncated = g.with(call{f.Function, f.File, f.Line}), f.Function != "runtime.goexit"
+			unstarted = unstarted || f.Function == "runtime.corostart" && len(g.stack) == 0
 		}
-		all = append(all, g)
+		if !unstarted { // an iter.Pull that nobody has pulled, and that may never run
+			all = append(all, g)
+		}
 	}
 	return all
 }
@@ -80,14 +83,19 @@ func profile(keep func(labels string) bool) (all []profiled) {
 // dumpCost is a generous estimate, for one goroutine, of a dump that cannot be interrupted.
 const dumpCost = 50 * time.Microsecond
 
-// dump returns each goroutine's traceback, or nothing if that might take longer than limit.
+// dump returns each goroutine's traceback, or nothing if that might take longer than
+// limit. If the stacks are too deep for that time, it returns only the first.
 func dump(limit time.Duration) []string {
 	n := runtime.NumGoroutine()
 	if time.Duration(n)*dumpCost > limit {
 		return nil
 	}
-	text := make([]byte, 1<<20+n<<12)
-	return strings.Split(string(text[:runtime.Stack(text, true)]), "\n\n")
+	for size, end := 1<<20+n<<12, time.Now().Add(limit); ; size *= 4 {
+		text, began := make([]byte, size), time.Now()
+		if used := runtime.Stack(text, true); used < size || time.Since(began) > time.Until(end)/4 {
+			return strings.Split(string(text[:used]), "\n\n")
+		}
+	}
 }
 
 // dumped is a goroutine of a dump.

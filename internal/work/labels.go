@@ -77,6 +77,14 @@ func (r *Run) Do(fn func(context.Context) error) (err error) {
 	return err
 }
 
+// PassLabelled is Pass such that the functions of context.AfterFunc are judged, which
+// take their labels from whoever cancels. It leaves this goroutine without labels.
+func (e *Engine) PassLabelled(p Point) {
+	pprof.SetGoroutineLabels(e.judged.only)
+	defer pprof.SetGoroutineLabels(context.Background())
+	e.Pass(p)
+}
+
 // GoExempt calls fn on a new goroutine. Neither that nor any that it starts is a stray.
 func GoExempt(fn func()) {
 	go func() {

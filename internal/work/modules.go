@@ -3,6 +3,7 @@ package work
 import (
 	"path"
 	"reflect"
+	"regexp"
 	"runtime/debug"
 	"strings"
 	"sync"
@@ -16,19 +17,24 @@ var (
 		info, _ := debug.ReadBuildInfo()
 		return modulesOf(info)
 	})
+	upwards      = regexp.MustCompile(`^(\.\.?/)+`)
 	lastcallPath = strings.TrimSuffix(reflect.TypeFor[Work]().PkgPath(), "internal/work")
 )
 
 // modulesOf takes for the service's the main module and those that have no version:
 // its siblings in a go.work, and directories that replace a version never published.
-// A patched copy of a library keeps its version, and so stays a library.
+// A library that is patched or pinned has a version on one side, and so stays a library.
 func modulesOf(info *debug.BuildInfo) modules {
 	m := modules{"main": true, "command-line-arguments": true}
 	if info == nil {
 		return m
 	}
 	for _, dep := range info.Deps {
-		m[dep.Path] = dep.Version == "(devel)" || dep.Version == "v0.0.0" || strings.HasPrefix(dep.Version, "v0.0.0-00010101000000-")
+		unpublished := dep.Version == "(devel)" || dep.Version == "v0.0.0" || strings.HasPrefix(dep.Version, "v0.0.0-00010101000000-")
+		pinned := dep.Replace != nil && dep.Replace.Version != "" && dep.Replace.Version != "(devel)"
+		if m[dep.Path] = unpublished && !pinned; dep.Replace != nil && !m[dep.Path] {
+			m[upwards.ReplaceAllString(dep.Replace.Path, "/")] = false // where its files are; a directory begins with a slash
+		}
 	}
 	m[info.Main.Path] = true
 	return m
@@ -58,7 +64,11 @@ func (m modules) owns(c call) bool {
 func (m modules) inLibrary(file string) bool {
 	file = strings.ToLower(strings.ReplaceAll(file, "!", "")) // the module cache writes A as !a
 	for module, own := range m {
-		if module = strings.ToLower(module); !own && (strings.Contains(file, module+"@") || strings.Contains(file, "/vendor/"+module+"/")) {
+		folder := strings.ToLower(module) + "/"
+		if !strings.HasPrefix(folder, "/") {
+			folder = "/vendor/" + folder
+		}
+		if !own && (strings.Contains(file, strings.ToLower(module)+"@") || strings.Contains(file, folder)) {
 			return true
 		}
 	}

@@ -12,6 +12,7 @@ func TestWhichCodeIsTheServices(t *testing.T) {
 		{Path: "example.com/sibling", Version: "(devel)"},
 		{Path: "example.com/local", Version: "v0.0.0-00010101000000-000000000000", Replace: &debug.Module{Path: "../local"}},
 		{Path: "example.com/patched", Version: "v1.2.0", Replace: &debug.Module{Path: "./patched"}},
+		{Path: "example.com/pinned", Version: "v0.0.0", Replace: &debug.Module{Path: "example.com/fork", Version: "v2.1.0"}},
 		{Path: "example.com/Untagged", Version: "v0.0.0-20260101000000-0123456789ab"},
 		{Path: lastcall, Version: "(devel)"},
 	}})
@@ -32,6 +33,9 @@ func TestWhichCodeIsTheServices(t *testing.T) {
 		{shop, "example.com/patched.loop", "/src/patched/loop.go", false},
 		{shop, "main.handle.Start.func1", "/mod/example.com/!untagged@v0.0.0-20260101000000-0123456789ab/start.go", false},
 		{shop, "main.handle.Start.func1", "/src/vendor/example.com/Untagged/start.go", false},
+		{shop, "main.handle.Start.func1", "/src/patched/loop.go", false},
+		{shop, "example.com/pinned.janitor", "/mod/example.com/fork@v2.1.0/cache.go", false},
+		{shop, "main.handle.Start.func1", "/mod/example.com/fork@v2.1.0/cache.go", false},
 		{shop, "net/http.(*persistConn).readLoop", "net/http/transport.go", false},
 		{shop, lastcall + "/periodic.(*alone).dispatch", "/lastcall/periodic/dispatch.go", false},
 		{itself, lastcall + "/periodic.(*alone).dispatch", "/lastcall/periodic/dispatch.go", false},

@@ -18,6 +18,8 @@ import (
 //	a library's exported one, as in go db.Exec()   if the go statement is the service's
 //	any other, even if it calls the service back   no
 //
+// A launcher, such as errgroup's or http.TimeoutHandler's, counts as the function that it runs.
+//
 // A goroutine that is executing a run is never one, since the engine has it.
 type Stray struct {
 	Function string // "" if the goroutine has yet to run
@@ -39,7 +41,7 @@ func (e *Engine) StrayFinder() *StrayFinder { return &StrayFinder{e, map[string]
 
 // Find returns the strays of one instant, one for each function. It takes a dump
 // only for a goroutine that the profile leaves in doubt, and only if that takes less
-// than limit. One that stays in doubt counts as a stray, so look again.
+// than limit. One that has yet to run counts as a stray, so look again.
 func (f *StrayFinder) Find(limit time.Duration) (strays []Stray) {
 	ours := fmt.Sprintf("%q:%q", labelKey, f.engine.judged.value)
 	tracebacks := sync.OnceValue(func() []string { return dump(limit) })
@@ -60,7 +62,7 @@ func (f *StrayFinder) Find(limit time.Duration) (strays []Stray) {
 	return strays
 }
 
-func (f *StrayFinder) judge(g profiled, tracebacks func() []string) (_ Stray, ok bool) {
+func (f *StrayFinder) judge(g profiled, tracebacks func() []string) (_ Stray, isStray bool) {
 	entry, begun := g.entry()
 	switch {
 	case g.inRun():
@@ -74,8 +76,8 @@ func (f *StrayFinder) judge(g profiled, tracebacks func() []string) (_ Stray, ok
 	}
 
 	d, found := f.inDump(g, tracebacks)
-	if !found {
-		return Stray{Function: entry.name(), Where: g.String()}, true
+	if !found { // it has ended, or no dump fits
+		return Stray{Function: entry.name(), Where: g.String()}, slices.ContainsFunc(g.stack, linked().owns)
 	}
 	if g.truncated {
 		entry, _ = d.entry()
@@ -85,7 +87,7 @@ func (f *StrayFinder) judge(g profiled, tracebacks func() []string) (_ Stray, ok
 }
 
 // inDump returns a goroutine that is like g. A dump has no labels to tell several
-// such apart, so it prefers one that is no stray.
+// such apart, so it prefers one that is no stray. Its first answer stands for the shutdown.
 func (f *StrayFinder) inDump(g profiled, tracebacks func() []string) (like dumped, found bool) {
 	likeness := g.likeness(g.truncated)
 	if like, found = f.dumped[likeness]; found {
@@ -128,12 +130,18 @@ func (d dumped) isStray() bool {
 
 var (
 	// launcher matches the functions that only run their caller's on a goroutine.
-	launcher = regexp.MustCompile(`^(sync\.\(\*WaitGroup\)\.Go\.|runtime/pprof\.Do$|golang\.org/x/sync/(errgroup|singleflight)\.)`)
+	launcher = regexp.MustCompile(`^(sync\.\(\*WaitGroup\)\.Go\.|sync\.Once(Func|Value)|sync\.\(\*Once\)\.|runtime/pprof\.Do$|golang\.org/x/sync/(errgroup|singleflight)\.)`)
 	exported = regexp.MustCompile(`\.\p{Lu}[\pL\d_]*(\[\.\.\.\])?$`)
 )
 
 // entry returns the function that a goroutine was started with, if it has got that far.
 func (s stack) entry() (_ call, begun bool) {
+	timed := len(s) > 0 && strings.HasPrefix(s[len(s)-1].function, "net/http.(*timeoutHandler).")
+	for _, c := range slices.Backward(s) {
+		if timed && linked().owns(c) { // beneath any routers and middleware
+			return c, true
+		}
+	}
 	for _, c := range slices.Backward(s) {
 		if !launcher.MatchString(c.function) {
 			return c, true

@@ -184,3 +184,26 @@ func TestARequestAfterOneThatDroppedTheLabel(t *testing.T) {
 		wantNamed(t, s, "goroutine strays.send")
 	})
 }
+
+func TestWorkThatALibraryLaunchesIsNamed(t *testing.T) {
+	bubble(t, "http.TimeoutHandler", func(t *testing.T, over chan struct{}) {
+		mux := http.NewServeMux()
+		mux.HandleFunc("/", func(http.ResponseWriter, *http.Request) { send(over) })
+		s := runtimetest.Start(t, runtime.RouteFunc("/", time.Minute, http.TimeoutHandler(mux, time.Second, "").ServeHTTP))
+		s.Call("GET", "/", "")
+		wantNamed(t, s, "goroutine strays")
+	})
+	bubble(t, "sync.OnceFunc", func(t *testing.T, over chan struct{}) {
+		once := []func(){sync.OnceFunc(func() { send(over) })}
+		wantNamed(t, requested(t, func(context.Context) { go once[0]() }), "goroutine strays")
+	})
+	bubble(t, "context.AfterFunc at the shutdown", func(t *testing.T, over chan struct{}) {
+		s := runtimetest.Start(t, periodic.Func("sync", periodic.Delay(time.Hour), func(c context.Context) error {
+			context.AfterFunc(c, func() { send(over) })
+			<-c.Done()
+			return nil
+		}))
+		s.Advance(0)
+		wantNamed(t, s, "goroutine strays")
+	})
+}

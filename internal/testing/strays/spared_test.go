@@ -2,9 +2,11 @@ package strays
 
 import (
 	"context"
+	"iter"
 	"net"
 	"net/http"
 	"runtime/pprof"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -30,6 +32,12 @@ func TestWhatIsNotJudged(t *testing.T) {
 			worker.Func("watch", last),
 			worker.ConsumeFunc("orders", 1, func(c context.Context, _ int) ([]int, error) { return nil, last(c) }, func(context.Context, int) error { return nil }))
 		wantNone(t, s)
+	})
+
+	bubble(t, "an iterator that nobody has pulled", func(t *testing.T, _ chan struct{}) {
+		var stop func()
+		wantNone(t, requested(t, func(context.Context) { _, stop = iter.Pull(slices.Values([]int{1})) }))
+		stop()
 	})
 
 	bubble(t, "an exempt function and what it starts", func(t *testing.T, over chan struct{}) {
