@@ -49,8 +49,7 @@ func staleHolder(t *testing.T, p storetest.Place) {
 	if receive(t, refused) == nil {
 		t.Error("the stale holder saved")
 	}
-	r.submit("takes the stale holder's place, so its end was sent")
-	receive(t, began)
+	r.await(r.submit("ends after the stale holder, so its end was sent"), action.Succeeded)
 	close(goOn[2])
 	op, out := r.await(id, action.Succeeded)
 	if d, err := r.runner.Inspect(t.Context(), id); err != nil || out != "fresh" || op.Progress.Done != 0 || len(d.Checkpoint) != 0 || op.Crashes != 1 || op.Attempts != 1 {
@@ -69,17 +68,25 @@ func crashLoop(t *testing.T, p storetest.Place) {
 		return name, nil
 	})
 	bystander, culprit := r.submit("bystander"), r.submit("culprit")
+	// A trial is twice as long as the last two runs, so those are aged for the sake of a slow
+	// machine. A run that is to be alone first waits for as long as they lasted.
+	ages := []time.Duration{time.Minute, time.Minute, 0, 2 * time.Second, 0}
+	crash := func() {
+		r.exec(`UPDATE lastcall_actions SET started = started - $1 WHERE holder IS NOT NULL`, ages[0].Microseconds())
+		ages = ages[1:]
+		r.crash()
+	}
 	for range 3 {
 		receive(t, began)
 		receive(t, began)
-		r.crash()
+		crash()
 	}
 	for range 2 {
 		if name := receive(t, began); name != "culprit" || r.summary().Running != 1 {
 			t.Fatalf("%s runs, and not alone: %+v", name, r.summary())
 		}
 		calm.Store(r.count(`SELECT crashes FROM lastcall_actions WHERE id = $1`, culprit) == 4)
-		r.crash()
+		crash()
 	}
 	if op, _ := r.await(bystander, action.Succeeded); op.Attempts != 1 {
 		t.Errorf("%+v", op)
