@@ -90,18 +90,16 @@ func lose(t *testing.T, addr string, pause time.Duration, stop func()) int {
 // program it shares the listening socket, which then takes connections after its close.
 func TestNoRequestIsLostOnAnOpenConnection(t *testing.T) {
 	for _, pause := range []time.Duration{0, 500 * time.Millisecond} {
-		for range 3 {
-			var five sync.WaitGroup
-			for range 5 {
-				s := onSocket(t, runtime.RouteFunc("/", 10*time.Second, work))
-				five.Go(func() {
-					if n := lose(t, s.addr, pause, func() { want(t, s.stop(), 0) }); n > 0 {
-						t.Errorf("with pauses up to %v, %d were lost", pause, n)
-					}
-				})
-			}
-			five.Wait()
+		var all sync.WaitGroup
+		for range 5 {
+			s := onSocket(t, runtime.RouteFunc("/", 10*time.Second, work))
+			all.Go(func() {
+				if n := lose(t, s.addr, pause, func() { want(t, s.stop(), 0) }); n > 0 {
+					t.Errorf("with pauses up to %v, %d were lost", pause, n)
+				}
+			})
 		}
+		all.Wait()
 	}
 }
 

@@ -148,6 +148,7 @@ listen shop
 `
 
 func TestNoRequestIsLostOnHTTP2BehindHAProxy(t *testing.T) {
+	need.Long(t)
 	program, err := exec.LookPath("/usr/sbin/haproxy")
 	if err != nil {
 		program = need.Program(t, "haproxy")

@@ -18,6 +18,7 @@ import (
 	"go.uber.org/fx"
 
 	"github.com/lastcall/lastcall/internal/testing/contract"
+	"github.com/lastcall/lastcall/internal/testing/need"
 	"github.com/lastcall/lastcall/runtime"
 	"github.com/lastcall/lastcall/runtime/runtimetest"
 	"github.com/lastcall/lastcall/shutdown"
@@ -198,6 +199,7 @@ func TestAnAnswerThatIsCopiedFromASlowSourceFinishes(t *testing.T) {
 
 // The watch interrupts blocked writes, sendfile's too.
 func TestAFileArrivesWholeThroughAShutdown(t *testing.T) {
+	need.Long(t)
 	t.Parallel()
 	want, path := make([]byte, 24<<20), filepath.Join(t.TempDir(), "file")
 	_, _ = rand.Read(want)
