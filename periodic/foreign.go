@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -84,11 +85,13 @@ func nameWeekdays(field string, sunday byte) string {
 var jenkinsHash = regexp.MustCompile(`(?i)^H(\((\d+)-(\d+)\))?(/\d+)?$`)
 
 func explainJenkins(words []string) *advice {
-	plain, found := make([]string, len(words)), false
+	if len(words) != 5 || !slices.ContainsFunc(words, jenkinsHash.MatchString) {
+		return nil
+	}
+	plain := make([]string, len(words))
 	for i, word := range words {
-		m := jenkinsHash.FindStringSubmatch(word)
-		switch found = found || m != nil; {
-		case m == nil || len(words) != 5:
+		switch m := jenkinsHash.FindStringSubmatch(word); {
+		case m == nil:
 			plain[i] = word
 		case m[4] == "":
 			plain[i] = cmp.Or(m[2], strconv.Itoa(cronFields[minuteField+i].min))
@@ -97,9 +100,6 @@ func explainJenkins(words []string) *advice {
 		default:
 			plain[i] = m[2] + "-" + m[3] + m[4]
 		}
-	}
-	if !found || len(words) != 5 {
-		return nil
 	}
 	return &advice{"H is Jenkins's, and here the option Jitter spreads tasks", strings.Join(plain, " ")}
 }
@@ -144,10 +144,8 @@ func explainTail(words []string) *advice {
 		name = after
 	}
 	head := strings.Join(words[:last], " ")
-	if loc, err := zone.Load(unquote(strings.Trim(name, "()[]"))); err == nil && last > 0 {
-		if s, _ := parseNative(head); isCalendar(s) {
-			return &advice{"the zone goes first", "CRON_TZ=" + loc.String() + " " + head}
-		}
+	if loc, err := zone.Load(unquote(strings.Trim(name, "()[]"))); err == nil && last > 0 && isCalendar(head) {
+		return &advice{"the zone goes first", "CRON_TZ=" + loc.String() + " " + head}
 	}
 
 	fields := 5
@@ -158,13 +156,14 @@ func explainTail(words []string) *advice {
 		return nil
 	}
 	head = strings.Join(words[:fields], " ")
-	if s, _ := parseNative(head); isCalendar(s) {
+	if isCalendar(head) {
 		return &advice{"a crontab's line ends with its command, and a schedule has none", head}
 	}
 	return nil
 }
 
-func isCalendar(s Schedule) bool {
+func isCalendar(text string) bool {
+	s, _ := parseNative(text)
 	_, is := s.(*calendar)
 	return is
 }

@@ -89,13 +89,3 @@ func (sd *Coordinator) recordStrays(strays []work.Stray) {
 		sd.unfinished.add(Unfinished{Component: s.Work().String(), Reason: sd.timeline.overdue(), Where: s.Where}).Count += s.Count - 1
 	}
 }
-
-// lastLook is when a look for strays is given up. It leaves the closers half the close grace.
-func (t timeline) lastLook() time.Time { return t.hard.Add(-t.grace / 2) }
-
-func later(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
-}

@@ -54,6 +54,9 @@ func (t timeline) budgetEnd() time.Time { return t.spent }
 // listenersEnd keeps a quarter of the budget for background work.
 func (t timeline) listenersEnd() time.Time { return t.spent.Add(-t.spent.Sub(t.drained) / 4) }
 
+// lastLook is when a look for strays is given up. It leaves the closers half the close grace.
+func (t timeline) lastLook() time.Time { return t.hard.Add(-t.grace / 2) }
+
 // margin is the time kept back to write the report and exit.
 func (t timeline) margin() time.Duration { return min(100*time.Millisecond, t.grace/10) }
 
@@ -73,3 +76,4 @@ func (t timeline) hookEnd(now time.Time, last bool) time.Time {
 }
 
 func earlier(a, b time.Time) time.Time { return slices.MinFunc([]time.Time{a, b}, time.Time.Compare) }
+func later(a, b time.Time) time.Time   { return slices.MaxFunc([]time.Time{a, b}, time.Time.Compare) }

@@ -136,10 +136,11 @@ var (
 
 // entry returns the function that a goroutine was started with, if it has got that far.
 func (s stack) entry() (_ call, begun bool) {
-	timed := len(s) > 0 && strings.HasPrefix(s[len(s)-1].function, "net/http.(*timeoutHandler).")
-	for _, c := range slices.Backward(s) {
-		if timed && linked().owns(c) { // beneath any routers and middleware
-			return c, true
+	if len(s) > 0 && strings.HasPrefix(s[len(s)-1].function, "net/http.(*timeoutHandler).") {
+		for _, c := range slices.Backward(s) {
+			if linked().owns(c) { // beneath any routers and middleware
+				return c, true
+			}
 		}
 	}
 	for _, c := range slices.Backward(s) {

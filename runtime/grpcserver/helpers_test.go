@@ -3,11 +3,8 @@ package grpcserver_test
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"io"
-	"net/http"
-	"net/http/httptest"
 	"testing"
 	"time"
 
@@ -21,6 +18,7 @@ import (
 	pb "google.golang.org/grpc/interop/grpc_testing"
 	"google.golang.org/grpc/status"
 
+	"github.com/lastcall/lastcall/internal/testing/contract"
 	"github.com/lastcall/lastcall/runtime"
 	"github.com/lastcall/lastcall/runtime/grpcserver"
 	"github.com/lastcall/lastcall/runtime/runtimetest"
@@ -105,10 +103,8 @@ func (u setup) start(t testing.TB) *service {
 	s := &service{t: t, creds: insecure.NewCredentials()}
 	u.Addr, u.Deadline = "127.0.0.1:0", cmp.Or(u.Deadline, time.Hour)
 	if u.tls {
-		certified := httptest.NewTLSServer(nil)
-		defer certified.Close()
-		u.Options = append(u.Options, grpc.Creds(credentials.NewTLS(&tls.Config{Certificates: certified.TLS.Certificates})))
-		s.creds = credentials.NewTLS(certified.Client().Transport.(*http.Transport).TLSClientConfig)
+		u.Options = append(u.Options, grpc.Creds(credentials.NewTLS(contract.ServerTLS())))
+		s.creds = credentials.NewTLS(contract.ClientTLS())
 	}
 	s.Service = runtimetest.Env{"LASTCALL_DRAIN": "0s", "LASTCALL_BUDGET": u.budget}.Start(t,
 		grpcserver.Module, fx.Supply(u.Config), register(handlers{before: u.before}), fx.Populate(&s.sd, &s.mux))

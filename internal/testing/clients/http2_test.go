@@ -149,10 +149,7 @@ listen shop
 
 func TestNoRequestIsLostOnHTTP2BehindHAProxy(t *testing.T) {
 	need.Long(t)
-	program, err := exec.LookPath("/usr/sbin/haproxy")
-	if err != nil {
-		program = need.Program(t, "haproxy")
-	}
+	program := need.HAProxy(t)
 	other := listenFor(t, contract.H2C)
 	loseNothing(t, func(t *testing.T) (*onSocket, *http.Client, string) {
 		s := listenFor(t, contract.H2C)

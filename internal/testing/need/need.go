@@ -35,3 +35,12 @@ func Program(t testing.TB, name string) string {
 	}
 	return path
 }
+
+// HAProxy returns the path of haproxy, which Debian installs outside a user's PATH.
+func HAProxy(t testing.TB) string {
+	t.Helper()
+	if path, err := exec.LookPath("/usr/sbin/haproxy"); err == nil {
+		return path
+	}
+	return Program(t, "haproxy")
+}

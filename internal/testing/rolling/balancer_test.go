@@ -50,10 +50,7 @@ type balancer struct {
 }
 
 func startBalancer(t *testing.T, seats int) *balancer {
-	program, err := exec.LookPath("/usr/sbin/haproxy")
-	if err != nil {
-		program = need.Program(t, "haproxy")
-	}
+	program := need.HAProxy(t)
 	l, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	must(t, err)
 	defer l.Close()
